@@ -1,0 +1,85 @@
+/** Every error code, with the HTTP status it travels under. Codes are stable: add, never rename. */
+export const ERROR_STATUS = {
+  invalid_json: 400,
+  invalid_request: 400,
+  unknown_service: 400,
+  unknown_action: 400,
+  /** A valid request for something that this server cannot provide or enforce. */
+  unsupported: 400,
+  max_cost_required: 400,
+  unknown_user: 400,
+  is_a_directory: 400,
+  not_a_directory: 400,
+  file_error: 400,
+  upload_incomplete: 400,
+  unauthorized: 401,
+  over_max: 402,
+  monthly_limit: 402,
+  forbidden: 403,
+  permission_denied: 403,
+  not_found: 404,
+  sandbox_not_found: 404,
+  process_not_found: 404,
+  file_not_found: 404,
+  already_exists: 409,
+  directory_not_empty: 409,
+  stdin_closed: 409,
+  sandbox_paused: 409,
+  /** The sandbox died during the call. It boots again on its files at the next one. */
+  sandbox_crashed: 409,
+  sandbox_ended: 410,
+  body_too_large: 413,
+  too_many_operations: 429,
+  internal: 500,
+  sandbox_unavailable: 502,
+  at_capacity: 503,
+  not_set_up: 503,
+  disk_full: 507,
+  // The rest are raised on the caller's side and never sent by the server.
+  connection_failed: 503,
+  aborted: 499,
+  invalid_config: 500,
+  setup_failed: 500,
+} as const;
+
+export type ErrorCode = keyof typeof ERROR_STATUS;
+
+export interface ErrorBody {
+  ok: false;
+  error: ErrorCode;
+  /** What happened and what to do next. */
+  message: string;
+  /** The true price, on `over_max` and other refusals about money. */
+  price_cents?: number;
+}
+
+export interface CorralErrorOptions {
+  cause?: unknown;
+  priceCents?: number;
+}
+
+/** The one error family of the server, the SDK and the CLI. Match on `code`, never on `message`. */
+export class CorralError extends Error {
+  override readonly name = "CorralError";
+  readonly code: ErrorCode;
+  readonly priceCents: number | undefined;
+
+  constructor(code: ErrorCode, message: string, options: CorralErrorOptions = {}) {
+    super(message, options.cause === undefined ? undefined : { cause: options.cause });
+    this.code = code;
+    this.priceCents = options.priceCents;
+  }
+
+  toBody(): ErrorBody {
+    const price = this.priceCents === undefined ? {} : { price_cents: this.priceCents };
+    return { ok: false, error: this.code, message: this.message, ...price };
+  }
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is CorralError {
+  return error instanceof CorralError && codes.includes(error.code);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,94 @@
+import { z } from "zod";
+import { ERROR_STATUS, type ErrorCode } from "./errors.ts";
+import { cents, purchaseFields, timestamp } from "./fields.ts";
+
+export const RunRequest = z
+  .strictObject({
+    service: z.string().max(100).describe("`local`."),
+    action: z
+      .string()
+      .max(100)
+      .describe(
+        "One-off: `sandbox-create`, `sandbox-exec`, `sandbox-status`, `sandbox-terminate`. " +
+          "Session: `create_session`, `session`, `close`.",
+      ),
+    params: z.record(z.string(), z.unknown()).optional().describe("All actions but the creates need `sandbox_id`."),
+    ...purchaseFields,
+  })
+  .meta({ id: "RunRequest" });
+export type RunRequest = z.infer<typeof RunRequest>;
+
+export interface Receipt<Data> {
+  ok: true;
+  data: Data;
+  charged_cents: number;
+  transaction_id: string;
+}
+
+export function receiptOf<Data extends z.ZodType>(data: Data) {
+  return z.object({ ok: z.literal(true), data, charged_cents: cents, transaction_id: z.string() });
+}
+
+export const Quote = z
+  .object({
+    ok: z.literal(true),
+    price_cents: cents.describe("For a session, the worst case over its whole lifetime."),
+    minimum_cents: cents.describe("The least `max_cost_cents` that is accepted: for a session, its first slice."),
+    terms: z.string(),
+  })
+  .meta({ id: "Quote" });
+export type Quote = z.infer<typeof Quote>;
+
+const errorCode = z.enum(Object.keys(ERROR_STATUS) as [ErrorCode, ...ErrorCode[]]);
+
+export const ErrorReply = z
+  .object({ ok: z.literal(false), error: errorCode, message: z.string(), price_cents: cents.optional() })
+  .meta({ id: "Error" });
+
+/** Any event stream may carry these lines too. An `error` is the last line. */
+export const StreamNotice = z
+  .union([z.object({ type: z.literal("ping") }), ErrorReply.extend({ type: z.literal("error") })])
+  .meta({ id: "StreamNotice" });
+export type StreamNotice = z.infer<typeof StreamNotice>;
+
+export const HistoryEntry = z
+  .object({
+    transaction_id: z.string(),
+    created_at: timestamp,
+    service: z.string(),
+    action: z.string(),
+    sandbox_id: z.string().nullable(),
+    intent: z.string().nullable(),
+    detail: z.string().nullable().describe("The command or path, cut after 1,000 characters."),
+    outcome: z.enum(["running", "ok", "refused", "failed"]),
+    error: errorCode.nullable(),
+    message: z.string().nullable(),
+    price_cents: cents.nullable().describe("The quote."),
+    charged_cents: cents,
+    duration_ms: z.int().nullable(),
+  })
+  .meta({ id: "HistoryEntry" });
+export type HistoryEntry = z.infer<typeof HistoryEntry>;
+
+export const History = z.object({ entries: z.array(HistoryEntry), next_cursor: z.string().nullable() });
+export type History = z.infer<typeof History>;
+
+export const Account = z
+  .object({
+    key_name: z.string(),
+    owner: z.boolean(),
+    month: z.string().describe("The UTC month that the totals are for, such as `2026-12`."),
+    spent_cents: cents,
+    held_cents: cents,
+    monthly_limit_cents: cents.nullable(),
+  })
+  .meta({ id: "Account" });
+export type Account = z.infer<typeof Account>;
+
+export const Health = z.object({
+  ok: z.literal(true),
+  version: z.string(),
+  instance: z.string().describe("New at each start of the server."),
+  pool_ready: z.int().describe("Sandboxes booted and waiting for a create."),
+});
+export type Health = z.infer<typeof Health>;

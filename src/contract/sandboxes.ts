@@ -1,0 +1,95 @@
+import { z } from "zod";
+import { cents, plainText, sandboxId, timestamp, variables } from "./fields.ts";
+import { InlineFiles } from "./files.ts";
+
+export const Isolation = z.enum(["gvisor", "container", "vm"]);
+export type Isolation = z.infer<typeof Isolation>;
+
+export const Network = z.union(
+  [z.enum(["none", "public"]), z.strictObject({ allow: z.array(z.string().max(300)).max(1000) })],
+  { error: 'must be "none", "public" or {"allow": [...]}' },
+);
+export type Network = z.infer<typeof Network>;
+
+export const Billing = z.enum(["one_off", "session"]);
+export type Billing = z.infer<typeof Billing>;
+
+const lifetimeMs = z.int().min(1000).max(Number.MAX_SAFE_INTEGER);
+
+export const CreateParams = z.strictObject({
+  template: z.string().max(200).optional().describe("`base` by default."),
+  image: z.string().max(500).optional(),
+  isolation: Isolation.optional().describe("`gvisor` by default."),
+  vcpus: z.int().min(1).max(1024).optional().describe("2 by default."),
+  memory_mib: z
+    .int()
+    .min(128)
+    .max(2 ** 24)
+    .optional()
+    .describe("4096 by default."),
+  disk_mib: z
+    .int()
+    .min(64)
+    .max(2 ** 24)
+    .optional()
+    .describe("10240 by default."),
+  gpu: z.string().max(100).optional(),
+  lifetime_ms: lifetimeMs.optional().describe("By default 5 minutes for a one-off and an hour for a session."),
+  env: variables.optional(),
+  metadata: z
+    .record(plainText(256).min(1), plainText(4096))
+    .refine((labels) => Object.keys(labels).length <= 64, "must have at most 64 entries")
+    .optional(),
+  secrets: z.array(z.string().max(256)).max(100).optional(),
+  source: z
+    .strictObject({
+      type: z.literal("git"),
+      url: plainText(2000),
+      revision: plainText(256).optional(),
+      depth: z.int().min(1).optional(),
+    })
+    .optional(),
+  files: InlineFiles.optional(),
+  network: Network.optional().describe('`"none"` by default.'),
+});
+export type CreateParams = z.infer<typeof CreateParams>;
+
+export const SandboxState = z.enum(["creating", "running", "paused", "ended"]);
+export type SandboxState = z.infer<typeof SandboxState>;
+
+export const StateReason = z.enum(["budget", "host_disk_full", "terminated", "expired", "create_failed", "lost"]);
+export type StateReason = z.infer<typeof StateReason>;
+
+export const SandboxInfo = z
+  .object({
+    sandbox_id: sandboxId,
+    service: z.string(),
+    billing: Billing,
+    state: SandboxState,
+    state_reason: StateReason.nullable().describe("Why it is paused, or why it ended."),
+    template: z.string(),
+    isolation: Isolation,
+    vcpus: z.int(),
+    memory_mib: z.int(),
+    disk_mib: z.int(),
+    network: Network,
+    metadata: z.record(z.string(), z.string()),
+    created_at: timestamp,
+    expires_at: timestamp,
+    ended_at: timestamp.nullable(),
+    max_cost_cents: cents.nullable().describe("A session's cap. Null where only the key's limit applies."),
+    cost_cents: cents.describe("Charged so far. A session's grows with each meter tick."),
+    crashes: z.int().describe("How often it died and lost its processes and `/tmp`. Its files are kept."),
+    last_crash: z.string().nullable(),
+  })
+  .meta({ id: "Sandbox" });
+export type SandboxInfo = z.infer<typeof SandboxInfo>;
+
+export const SandboxList = z.object({ sandboxes: z.array(SandboxInfo), next_cursor: z.string().nullable() });
+export type SandboxList = z.infer<typeof SandboxList>;
+
+export const UpdateRequest = z.strictObject({
+  max_cost_cents: cents.optional().describe("The session's new cap. Raising it resumes a session paused for budget."),
+  lifetime_ms: lifetimeMs.optional().describe("The session's remaining lifetime, counted from now."),
+});
+export type UpdateRequest = z.infer<typeof UpdateRequest>;

@@ -1,0 +1,10 @@
+export const KIB = 1024;
+export const MIB = 1024 * KIB;
+export const GIB = 1024 * MIB;
+export const HOUR_MS = 3_600_000;
+
+/** Money is counted in whole millionths of a dollar ("micros"), so cents have at most four decimals. */
+export const MICROS_PER_CENT = 10_000;
+
+export const toCents = (micros: number): number => micros / MICROS_PER_CENT;
+export const toMicros = (cents: number): number => Math.round(cents * MICROS_PER_CENT);

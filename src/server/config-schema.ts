@@ -1,0 +1,60 @@
+import { z } from "zod";
+import { HOUR_MS } from "../contract/units.ts";
+
+const absolutePath = z.string().startsWith("/", "must be an absolute path");
+const price = z.number().min(0).max(1e6);
+
+/** The keys of `config.toml`. `limits.max_sandboxes` is `CORRAL_LIMITS_MAX_SANDBOXES` in the environment. */
+export const ConfigSchema = z.strictObject({
+  host: z.string().min(1).default("127.0.0.1"),
+  /** 0 takes any free port. */
+  port: z.int().min(0).max(65_535).default(7070),
+  log_level: z.enum(["debug", "info", "warn", "error"]).default("info"),
+  /** How long a server started on demand waits, with no sandbox and no request, before it exits. 0 is never. */
+  idle_exit_ms: z.int().min(0).default(1_800_000),
+  /** Programs and images, shared by every home on the machine. */
+  assets_dir: absolutePath.default("/var/lib/corral"),
+  runsc_path: absolutePath.optional(),
+  debian_mirror: z.url().optional(),
+  /** With cgroup v2, the group to create ours in, as a path below the hierarchy's root. */
+  cgroup_parent: absolutePath.default("/"),
+  pool: z.strictObject({ size: z.int().min(0).max(1000).default(4) }).prefault({}),
+  limits: z
+    .strictObject({
+      max_sandboxes: z.int().min(1).default(500),
+      /** Defaults to the machine's cores, and at least 2. */
+      max_vcpus: z.int().min(1).optional(),
+      /** Defaults to the machine's memory, and at least 4096. */
+      max_memory_mib: z.int().min(128).optional(),
+      max_disk_mib: z.int().min(64).default(102_400),
+      max_lifetime_ms: z
+        .int()
+        .min(1000)
+        .default(24 * HOUR_MS),
+      /** Processes and threads, per user in a sandbox. */
+      max_processes: z.int().min(16).max(32_768).default(512),
+      min_free_memory_mib: z.int().min(0).default(256),
+      min_free_disk_mib: z.int().min(0).default(1024),
+    })
+    .prefault({}),
+  prices: z
+    .strictObject({
+      create_cents: price.default(3),
+      exec_cents: price.default(1),
+      terminate_cents: price.default(1),
+      vcpu_hour_cents: price.default(2.5),
+      gib_hour_cents: price.default(0.75),
+      /** A running session is billed for at least this much CPU. */
+      floor_vcpus: z.number().min(0).max(1).default(0.05),
+      /** How far ahead a session holds its worst case, and so how long it can run with the server dead. */
+      slice_ms: z.int().min(1000).max(HOUR_MS).default(30_000),
+    })
+    .prefault({}),
+});
+
+export type Settings = z.infer<typeof ConfigSchema>;
+
+export interface Config extends Settings {
+  /** `CORRAL_HOME`, absolute. */
+  home: string;
+}
