@@ -1,0 +1,61 @@
+// Bundles the CLI, the SDK and the server into dist/. Safe to run several times at once, and under a running server.
+import { mkdirSync, readdirSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { dirname, join, relative } from "node:path";
+import { build } from "esbuild";
+import { BUILD_STAMP, root, sourceFingerprint } from "./lib/checkout.mjs";
+
+const ENTRIES = {
+  cli: "src/cli/main.ts",
+  sdk: "src/sdk/index.ts",
+  "sdk-node": "src/sdk/node.ts",
+  server: "src/server/index.ts",
+};
+/** A running process may still load chunks of the build it started from, so they outlive that build. */
+const OLD_CHUNK_LIFE_MS = 30 * 24 * 3_600_000;
+
+const dist = join(root, "dist");
+const chunks = join(dist, "chunks");
+
+function writeAtomically(path, contents) {
+  const temporary = `${path}.${process.pid}.tmp`;
+  mkdirSync(dirname(path), { recursive: true });
+  writeFileSync(temporary, contents);
+  renameSync(temporary, path);
+}
+
+function removeOldChunks() {
+  for (const name of readdirSync(chunks)) {
+    const path = join(chunks, name);
+    const stats = statSync(path, { throwIfNoEntry: false });
+    if (stats && Date.now() - stats.mtimeMs > OLD_CHUNK_LIFE_MS) rmSync(path, { force: true });
+  }
+}
+
+// Taken first, so that an edit made during the build leaves the result stale.
+const fingerprint = sourceFingerprint();
+const { outputFiles } = await build({
+  absWorkingDir: root,
+  entryPoints: ENTRIES,
+  outdir: dist,
+  chunkNames: "chunks/[name]-[hash]",
+  bundle: true,
+  // Shared chunks keep CorralError one class across the entries.
+  splitting: true,
+  format: "esm",
+  platform: "node",
+  target: "node20.19",
+  packages: "external",
+  write: false,
+  logLevel: "warning",
+}).catch((error) => {
+  // esbuild has already printed compile errors.
+  if (!error.errors) throw error;
+  process.exit(1);
+});
+
+// Chunks go first: an entry must never name one that is not there yet.
+const isEntry = (file) => Number(dirname(relative(dist, file.path)) === ".");
+mkdirSync(chunks, { recursive: true });
+for (const file of outputFiles.toSorted((a, b) => isEntry(a) - isEntry(b))) writeAtomically(file.path, file.contents);
+writeAtomically(BUILD_STAMP, fingerprint);
+removeOldChunks();

@@ -1,0 +1,47 @@
+// Tells whether a checkout's dependencies and build are current. It runs before every command, so it stays cheap.
+import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+export const root = fileURLToPath(new URL("../..", import.meta.url));
+export const BUILD_STAMP = join(root, "dist", ".built");
+
+function readOrEmpty(path) {
+  return existsSync(path) ? readFileSync(path, "utf8") : "";
+}
+
+function describeFiles(folder) {
+  return readdirSync(join(root, folder), { withFileTypes: true }).flatMap((entry) => {
+    const path = `${folder}/${entry.name}`;
+    if (entry.isDirectory()) return describeFiles(path);
+    return entry.name.endsWith(".ts") ? [describeFile(path)] : [];
+  });
+}
+
+function describeFile(path) {
+  const stats = statSync(join(root, path), { throwIfNoEntry: false });
+  return `${path} ${stats?.size} ${stats?.mtimeMs}`;
+}
+
+/** Changes whenever an input of the build is edited, added or removed. */
+export function sourceFingerprint() {
+  return [...describeFiles("src"), ...["tsconfig.json", "scripts/build.mjs"].map(describeFile)].join("\n");
+}
+
+export function isBuilt() {
+  return readOrEmpty(BUILD_STAMP) === sourceFingerprint();
+}
+
+/** npm writes its record of node_modules last, so an interrupted install has none. Installs made by hand count. */
+export function isInstalled() {
+  let installed;
+  try {
+    installed = JSON.parse(readOrEmpty(join(root, "node_modules", ".package-lock.json"))).packages;
+  } catch {
+    return false;
+  }
+  const wanted = JSON.parse(readFileSync(join(root, "package-lock.json"), "utf8")).packages;
+  return Object.entries(wanted).every(
+    ([path, { version, optional }]) => path === "" || (installed[path] ? installed[path].version === version : optional),
+  );
+}
