@@ -1,0 +1,1 @@
+export { CorralError, type ErrorCode, hasCode } from "../contract/errors.ts";
