@@ -1,0 +1,25 @@
+// The keeper: one small host process per sandbox, which outlives the server. It owns the sandbox's namespaces, so
+// that every mount, loop device and link goes when it does, and it freezes the sandbox when its lease ends.
+#pragma once
+#include <stddef.h>
+#include <sys/types.h>
+
+// Prints what failed, with errno, and exits. The server shows this to the operator.
+_Noreturn void fail(const char *what, const char *subject);
+int write_file(const char *path, const char *text);
+
+// Runs the steps in the file `plan`, as the first process of the sandbox's namespaces, then waits for the sandbox.
+_Noreturn void run_plan(int gate_namespace);
+
+// Opens each KIND:PORT in the current network namespace and passes it to the server, over Node's IPC channel.
+void hand_over_listeners(char **specifications);
+
+struct freezer {
+  const char *path, *frozen, *thawed;
+};
+
+int control_listen(void);
+// The keeper that serves the current folder.
+pid_t control_find_keeper(void);
+// Serves the server's commands and the lease, until the sandbox has ended.
+void control_serve(int listener, pid_t first_process, struct freezer freezer);

@@ -1,0 +1,49 @@
+// Node cannot open a socket in another network namespace, but it can receive one from a child process.
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "keeper.h"
+
+#define NODE_CHANNEL 3
+
+static int open_listener(const char *specification) {
+  int port, on = 1;
+  if (sscanf(specification, "tcp:%d", &port) != 1) fail("understand", specification);
+  struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port)};
+  int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
+      bind(fd, (struct sockaddr *)&address, sizeof address) || listen(fd, 512))
+    fail("listen on", specification);
+  return fd;
+}
+
+// One line of JSON with the descriptor attached: what `process.send(message, server)` writes.
+static void send_to_node(int fd, const char *specification) {
+  char line[128];
+  struct iovec data = {
+      line, snprintf(line, sizeof line, "{\"cmd\":\"NODE_HANDLE\",\"type\":\"net.Server\",\"msg\":\"%.32s\"}\n",
+                     specification)};
+  union {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof fd)];
+  } control = {.header = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+  memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
+  struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+  if (sendmsg(NODE_CHANNEL, &message, MSG_NOSIGNAL) < 0) fail("hand over", specification);
+}
+
+void hand_over_listeners(char **specifications) {
+  for (; *specifications; specifications++) {
+    int fd = open_listener(*specifications);
+    send_to_node(fd, *specifications);
+    // The server must hold the only copy, so that nothing answers the guest while the server is down.
+    close(fd);
+    char acknowledgement[128];
+    if (read(NODE_CHANNEL, acknowledgement, sizeof acknowledgement) <= 0) fail("hand over", *specifications);
+  }
+  close(NODE_CHANNEL);
+}

@@ -1,0 +1,67 @@
+// In a sandbox's folder:
+//   keeper boot FREEZER_FILE FROZEN THAWED LISTENER...   starts the sandbox and stays
+//   keeper listen LISTENER...                            gives a restarted server new listeners, and exits
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "keeper.h"
+
+void fail(const char *what, const char *subject) {
+  fprintf(stderr, "cannot %s %s%s%s\n", what, subject, errno ? ": " : "", errno ? strerror(errno) : "");
+  _exit(1);
+}
+
+int write_file(const char *path, const char *text) {
+  int fd = open(path, O_WRONLY | O_CLOEXEC);
+  if (fd < 0) return -1;
+  ssize_t written = write(fd, text, strlen(text));
+  close(fd);
+  return written < 0 ? -1 : 0;
+}
+
+static int listen_again(char **listeners) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%d/ns/net", control_find_keeper());
+  if (setns(open(path, O_RDONLY), CLONE_NEWNET)) fail("enter", "the gate's namespace");
+  hand_over_listeners(listeners);
+  return 0;
+}
+
+static int boot(struct freezer freezer, char **listeners) {
+  sigset_t signals;
+  sigfillset(&signals);
+  sigprocmask(SIG_SETMASK, &signals, NULL);
+
+  // The keeper itself lives in the gate's network namespace, which has no link but the one to the guest.
+  if (unshare(CLONE_NEWNET | CLONE_NEWPID)) fail("create", "namespaces");
+  int control = control_listen(), keeper_alive[2];
+  hand_over_listeners(listeners);
+  if (pipe2(keeper_alive, O_CLOEXEC | O_NONBLOCK)) fail("create", "a pipe");
+  pid_t first_process = fork();
+  if (first_process < 0) fail("start", "the first process");
+  if (first_process == 0) {
+    // No sandbox may run without a keeper, and the kernel ends a PID namespace with its first process.
+    char byte;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    close(control);
+    close(keeper_alive[1]);
+    if (read(keeper_alive[0], &byte, 1) == 0) _exit(1);
+    run_plan(open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC));
+  }
+  control_serve(control, first_process, freezer);
+  return 0;
+}
+
+int main(int argc, char **argv) {
+  if (argc >= 2 && !strcmp(argv[1], "listen")) return listen_again(argv + 2);
+  if (argc >= 5 && !strcmp(argv[1], "boot")) return boot((struct freezer){argv[2], argv[3], argv[4]}, argv + 5);
+  fputs("This is a part of Corral. The server starts it.\n", stderr);
+  return 2;
+}

@@ -1,0 +1,136 @@
+// The server decides how a sandbox is put together and writes it down; this only carries the steps out.
+// A step is a run of NUL-terminated words: how many follow, then the step's name and its arguments.
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/loop.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "keeper.h"
+
+#define MAX_WORDS 128
+#define MAX_GROUPS 8
+// Where programs in the plan find the gate's network namespace.
+#define GATE_FD 9
+
+static char *groups[MAX_GROUPS];
+static int group_count;
+
+static void mount_path(const char *source, const char *target, const char *type, unsigned long flags, const char *data) {
+  if (mount(source, target, type, flags, data)) fail("mount", target);
+}
+
+static void mount_disk(const char *path, const char *target, const char *data) {
+  struct loop_config config = {.block_size = 4096, .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO};
+  int file = config.fd = open(path, O_RDWR | O_CLOEXEC);
+  // The loop device keeps this lock until it is cleared, so a disk is never mounted twice.
+  if (file < 0 || flock(file, LOCK_EX)) fail("open", path);
+  int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC), device;
+  if (control < 0) fail("open", "/dev/loop-control");
+  char device_path[32];
+  for (;;) {
+    snprintf(device_path, sizeof device_path, "/dev/loop%d", ioctl(control, LOOP_CTL_GET_FREE));
+    if ((device = open(device_path, O_RDWR | O_CLOEXEC)) < 0 && errno != ENXIO) fail("open", device_path);
+    if (device < 0) continue;
+    if (!ioctl(device, LOOP_CONFIGURE, &config)) break;
+    // Another sandbox took this device first, or the host's file system cannot do direct input and output.
+    if (errno == EINVAL && config.info.lo_flags & LO_FLAGS_DIRECT_IO) config.info.lo_flags = LO_FLAGS_AUTOCLEAR;
+    else if (errno != EBUSY) fail("configure", device_path);
+    close(device);
+  }
+  mount_path(device_path, target, "ext4", MS_NOSUID | MS_NODEV | MS_NOATIME, data);
+  close(device);
+  close(control);
+  close(file);
+}
+
+static void confine(void) {
+  for (int i = 0; i < group_count; i++)
+    if (write_file(groups[i], "0")) fail("join", groups[i]);
+  // When the host runs out of memory, a sandbox goes before anything else does.
+  write_file("/proc/self/oom_score_adj", "1000");
+  // The guest inherits these, and could fill the host's disk through a log file.
+  int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+  for (int fd = 0; fd < 3; fd++) dup2(null, fd);
+  close(GATE_FD);
+}
+
+static void run_program(char **argv, bool in_gate, bool confined) {
+  pid_t pid = fork();
+  if (pid == 0) {
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (in_gate && setns(GATE_FD, CLONE_NEWNET)) fail("enter", "the gate's namespace");
+    if (confined) confine();
+    execvp(argv[0], argv);
+    fail("run", argv[0]);
+  }
+  int status;
+  if (pid < 0 || waitpid(pid, &status, 0) < 0) fail("run", argv[0]);
+  errno = 0;
+  if (status) fail("get past", argv[0]);
+}
+
+static _Noreturn void wait_for(const char *pid_path) {
+  pid_t sandbox;
+  FILE *file = fopen(pid_path, "re");
+  if (!file || fscanf(file, "%d", &sandbox) != 1) fail("read", pid_path);
+  for (pid_t pid = 0; pid >= 0 && pid != sandbox;) pid = wait(NULL);
+  _exit(0);
+}
+
+static void run_step(char **words, int count) {
+#define IS(name, least_arguments) (!strcmp(words[0], name) && count > least_arguments)
+  if (IS("run", 1)) run_program(words + 1, false, false);
+  else if (IS("run-in-gate", 1)) run_program(words + 1, true, false);
+  else if (IS("run-confined", 1)) run_program(words + 1, false, true);
+  else if (IS("cgroup", 1) && group_count < MAX_GROUPS) groups[group_count++] = words[1];
+  else if (IS("mount", 3)) mount_path(words[1], words[2], words[1], MS_NOSUID | MS_NODEV, words[3]);
+  else if (IS("bind", 2)) mount_path(words[1], words[2], NULL, MS_BIND, NULL);
+  else if (IS("disk", 3)) mount_disk(words[1], words[2], words[3]);
+  else if (IS("mkdir", 1)) {
+    for (int i = 1; i < count; i++)
+      if (mkdir(words[i], 0755) && errno != EEXIST) fail("create", words[i]);
+  } else if (IS("write", 2)) {
+    if (write_file(words[1], words[2]) && errno != ENOENT) fail("write", words[1]);
+  } else if (IS("chdir", 1)) {
+    if (chdir(words[1])) fail("enter", words[1]);
+  } else if (IS("wait", 1)) wait_for(words[1]);
+  else fail("understand the step", words[0]);
+}
+
+static char *read_word(FILE *plan) {
+  char *word = NULL;
+  size_t size;
+  if (getdelim(&word, &size, '\0', plan) < 0) fail("read", "the plan");
+  return word;
+}
+
+void run_plan(int gate_namespace) {
+  if (gate_namespace < 0 || dup2(gate_namespace, GATE_FD) < 0) fail("open", "the gate's namespace");
+  fcntl(GATE_FD, F_SETFD, 0);
+  if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC)) fail("create", "namespaces");
+  mount_path(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL);
+  umask(022);
+
+  FILE *plan = fopen("plan", "re");
+  if (!plan) fail("open", "the plan");
+  for (;;) {
+    char *words[MAX_WORDS + 1] = {0};
+    int count = atoi(read_word(plan));
+    if (count < 1 || count > MAX_WORDS) fail("read", "the plan");
+    for (int i = 0; i < count; i++) words[i] = read_word(plan);
+    run_step(words, count);
+  }
+}
