@@ -1,8 +1,8 @@
 // Bundles the CLI, the SDK and the server into dist/. Safe to run several times at once, and under a running server.
 import { mkdirSync, readdirSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { dirname, join, relative } from "node:path";
+import { basename, dirname, join, relative } from "node:path";
 import { build } from "esbuild";
-import { BUILD_STAMP, root, sourceFingerprint } from "./lib/checkout.mjs";
+import { BUILD_STAMP, BUNDLE_OPTIONS, root, sourceFingerprint } from "./lib/checkout.mjs";
 
 const ENTRIES = {
   cli: "src/cli/main.ts",
@@ -34,19 +34,12 @@ function removeOldChunks() {
 // Taken first, so that an edit made during the build leaves the result stale.
 const fingerprint = sourceFingerprint();
 const { outputFiles } = await build({
-  absWorkingDir: root,
+  ...BUNDLE_OPTIONS,
   entryPoints: ENTRIES,
   outdir: dist,
   chunkNames: "chunks/[name]-[hash]",
-  bundle: true,
   // Shared chunks keep CorralError one class across the entries.
   splitting: true,
-  format: "esm",
-  platform: "node",
-  target: "node20.19",
-  packages: "external",
-  write: false,
-  logLevel: "warning",
 }).catch((error) => {
   // esbuild has already printed compile errors.
   if (!error.errors) throw error;
@@ -57,5 +50,8 @@ const { outputFiles } = await build({
 const isEntry = (file) => Number(dirname(relative(dist, file.path)) === ".");
 mkdirSync(chunks, { recursive: true });
 for (const file of outputFiles.toSorted((a, b) => isEntry(a) - isEntry(b))) writeAtomically(file.path, file.contents);
+// Chunks of earlier builds stay out of a packed release.
+const current = outputFiles.filter((file) => !isEntry(file)).map((file) => `!${basename(file.path)}\n`);
+writeAtomically(join(chunks, ".npmignore"), `*\n${current.join("")}`);
 writeAtomically(BUILD_STAMP, fingerprint);
 removeOldChunks();

@@ -5,6 +5,16 @@ import { fileURLToPath } from "node:url";
 
 export const root = fileURLToPath(new URL("../..", import.meta.url));
 export const BUILD_STAMP = join(root, "dist", ".built");
+export const BUNDLE_OPTIONS = {
+  absWorkingDir: root,
+  bundle: true,
+  format: "esm",
+  platform: "node",
+  target: "node20.19",
+  packages: "external",
+  write: false,
+  logLevel: "warning",
+};
 
 function readOrEmpty(path) {
   return existsSync(path) ? readFileSync(path, "utf8") : "";
@@ -25,7 +35,10 @@ function describeFile(path) {
 
 /** Changes whenever an input of the build is edited, added or removed. */
 export function sourceFingerprint() {
-  return [...describeFiles("src"), ...["tsconfig.json", "scripts/build.mjs"].map(describeFile)].join("\n");
+  return [
+    ...describeFiles("src"),
+    ...["tsconfig.json", "scripts/build.mjs", "scripts/lib/checkout.mjs"].map(describeFile),
+  ].join("\n");
 }
 
 export function isBuilt() {
@@ -42,6 +55,7 @@ export function isInstalled() {
   }
   const wanted = JSON.parse(readFileSync(join(root, "package-lock.json"), "utf8")).packages;
   return Object.entries(wanted).every(
-    ([path, { version, optional }]) => path === "" || (installed[path] ? installed[path].version === version : optional),
+    ([path, { version, optional }]) =>
+      path === "" || (installed[path] ? installed[path].version === version : optional),
   );
 }

@@ -1,0 +1,57 @@
+/** What each folder of src/ may import, besides itself and `contract`. */
+const MAY_IMPORT = {
+  cli: ["sdk", "pricing", "server"],
+  sdk: [],
+  server: "edges gateway billing payments secrets sandboxes providers worker gate pricing store".split(" "),
+  edges: ["gateway"],
+  gateway: ["billing", "payments", "sandboxes", "secrets", "pricing"],
+  billing: ["store", "pricing"],
+  payments: ["store", "pricing"],
+  secrets: ["store", "pricing"],
+  sandboxes: ["providers", "store"],
+  providers: ["worker"],
+  worker: ["gate"],
+  gate: [],
+  pricing: [],
+  store: [],
+  contract: [],
+};
+
+const folders = (names) => `^src/(${names.join("|")})/`;
+
+const rules = [
+  ...Object.entries(MAY_IMPORT).map(([folder, allowed]) => ({
+    name: `imports-of-${folder}`,
+    from: { path: folders([folder]) },
+    to: { path: "^(src|test|bench|scripts)/", pathNot: folders([folder, "contract", ...allowed]) },
+  })),
+  { name: "folder-not-in-the-table", from: { path: "^src/", pathNot: folders(Object.keys(MAY_IMPORT)) }, to: {} },
+  {
+    name: "edges-stay-apart",
+    from: { path: "^src/edges/([^/]+)/" },
+    to: { path: "^src/edges/[^/]+/", pathNot: "^src/edges/$1/" },
+  },
+  {
+    name: "cli-loads-the-server-lazily",
+    from: { path: "^src/cli/" },
+    to: { path: "^src/server/", dynamic: false, dependencyTypesNot: ["type-only", "type-import"] },
+  },
+  // Types vanish in the build, so only a cycle of values can leave a module half loaded.
+  {
+    name: "no-cycles",
+    from: {},
+    to: { circular: true, viaOnly: { dependencyTypesNot: ["type-only", "type-import"] } },
+  },
+  { name: "no-unresolved-imports", from: {}, to: { couldNotResolve: true } },
+  { name: "no-development-dependencies", from: {}, to: { dependencyTypes: ["npm-dev", "npm-no-pkg"] } },
+];
+
+module.exports = {
+  forbidden: rules.map((rule) => ({ severity: "error", ...rule })),
+  options: {
+    doNotFollow: { path: "node_modules" },
+    tsConfig: { fileName: "tsconfig.json" },
+    tsPreCompilationDeps: true,
+    enhancedResolveOptions: { exportsFields: ["exports"], conditionNames: ["import", "node", "default"] },
+  },
+};

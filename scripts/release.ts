@@ -1,0 +1,43 @@
+/** Adds to dist/ what only a packed release needs: the SDK's types and the C programs, prebuilt. */
+import { execFileSync, spawnSync } from "node:child_process";
+import { mkdirSync, rmSync } from "node:fs";
+import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
+import { packageRoot } from "../src/server/package-root.ts";
+import { compilerArguments, NATIVE_PROGRAMS, prebuiltPath } from "../src/server/setup/native.ts";
+import { findProgram } from "../src/server/setup/steps.ts";
+
+const CROSS_COMPILERS = { x64: "x86_64-linux-gnu-gcc", arm64: "aarch64-linux-gnu-gcc" };
+const TIMEOUT_MS = 300_000;
+
+function writeTypes(): void {
+  rmSync(join(packageRoot, "dist", "types"), { recursive: true, force: true });
+  const tsc = createRequire(import.meta.url).resolve("typescript/bin/tsc");
+  // `npm pack` prints the archive's name on stdout, so nothing else may go there.
+  execFileSync(process.execPath, [tsc, "-p", "tsconfig.types.json"], {
+    cwd: packageRoot,
+    stdio: ["ignore", 2, 2],
+    timeout: TIMEOUT_MS,
+  });
+}
+
+/** Clients need no C, and set-up compiles what is not prebuilt, so a missing compiler is no failure. */
+function prebuild(): void {
+  const folder = dirname(prebuiltPath("init"));
+  rmSync(folder, { recursive: true, force: true });
+  mkdirSync(folder, { recursive: true });
+  for (const [arch, cross] of Object.entries(CROSS_COMPILERS)) {
+    const compiler = findProgram(process.platform === "linux" && arch === process.arch ? "cc" : cross);
+    if (!compiler) continue;
+    for (const program of NATIVE_PROGRAMS) {
+      const path = prebuiltPath(program, arch);
+      const args = compilerArguments(program, path);
+      if (spawnSync(compiler, args, { stdio: ["ignore", 2, 2], timeout: TIMEOUT_MS }).status === 0) continue;
+      rmSync(path, { force: true });
+      console.error(`The ${program} is not prebuilt for ${arch}; \`corral setup\` will compile it.`);
+    }
+  }
+}
+
+writeTypes();
+prebuild();

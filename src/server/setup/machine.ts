@@ -1,0 +1,112 @@
+import { existsSync, readFileSync, statfsSync } from "node:fs";
+import { freemem, release } from "node:os";
+import { dirname, join } from "node:path";
+import type { Config } from "../config-schema.ts";
+import { needsRoot } from "../elevate.ts";
+import { readOsRelease } from "./apt-sources.ts";
+import { findBaseImage } from "./base-image.ts";
+import { missingPackages, TO_RUN } from "./host-packages.ts";
+import { findNative, NATIVE_PROGRAMS } from "./native.ts";
+import { findRunsc, runscDefect, runscReleaseDate } from "./runsc.ts";
+import { findProgram } from "./steps.ts";
+
+/** The capability that mounts and namespaces need, which root in a container usually lacks. */
+const CAP_SYS_ADMIN = 1n << 21n;
+const MIB = 1024 * 1024;
+
+export type Presence = "present" | "absent" | "unknown";
+
+/** What `doctor` judges. Reading it changes nothing, and loads no kernel module. */
+export interface Machine {
+  os: { name: string; debianLike: boolean };
+  arch: string;
+  nodeVersion: string;
+  privilege: "root" | "confined root" | "sudo" | "none";
+  kernel: { release: string; features: Record<string, Presence> };
+  cgroup: { version: 1 | 2; controllers: string[] };
+  missingPackages: string[];
+  /** False when the assets folder is closed to this user, and so nothing is known of what it holds. */
+  assetsVisible: boolean;
+  runsc: { path: string; releaseDate: string | undefined; defect: string | undefined } | undefined;
+  imagePath: string | undefined;
+  missingPrograms: string[];
+  freeDiskMib: { home: number; assets: number };
+  freeMemoryMib: number;
+}
+
+function read(path: string): string {
+  try {
+    return readFileSync(path, "utf8");
+  } catch {
+    return "";
+  }
+}
+
+function readPrivilege(): Machine["privilege"] {
+  if (needsRoot()) return findProgram("sudo") ? "sudo" : "none";
+  const capabilities = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(read("/proc/self/status"))?.[1] ?? 0}`);
+  return capabilities & CAP_SYS_ADMIN ? "root" : "confined root";
+}
+
+function readKernelFeatures(): Record<string, Presence> {
+  const modulesDir = `/lib/modules/${release()}`;
+  const modules = read(`${modulesDir}/modules.builtin`) + read(`${modulesDir}/modules.dep`);
+  const filesystems = read("/proc/filesystems").split(/\s+/);
+  const symbols = read("/proc/kallsyms");
+  const module = (name: string, inUse = symbols.includes(` ${name}_`)): Presence => {
+    if (inUse || existsSync(`/sys/module/${name}`) || modules.includes(`/${name}.ko`)) return "present";
+    return modules === "" ? "unknown" : "absent";
+  };
+  const exists = (...paths: string[]): Presence => (paths.every((path) => existsSync(path)) ? "present" : "absent");
+  return {
+    namespaces: exists(...["mnt", "net", "pid", "ipc", "uts", "user"].map((name) => `/proc/self/ns/${name}`)),
+    "loop devices": exists("/dev/loop-control"),
+    overlay: module("overlay", filesystems.includes("overlay")),
+    ext4: module("ext4", filesystems.includes("ext4")),
+    veth: module("veth"),
+    nftables: module("nf_tables"),
+  };
+}
+
+function readCgroup(parent: string): Machine["cgroup"] {
+  const mounts = read("/proc/self/mounts")
+    .split("\n")
+    .map((line) => line.split(" "));
+  const version1 = mounts
+    .filter(([, , type]) => type === "cgroup")
+    .flatMap(([, , , options = ""]) => options.split(","));
+  const unified = mounts.find(([, , type]) => type === "cgroup2")?.[1];
+  if (version1.includes("memory") || !unified) return { version: 1, controllers: version1 };
+  // Version 2 has the freezer built in.
+  const listed = read(join(unified, parent, "cgroup.controllers")).split(/\s+/);
+  return { version: 2, controllers: [...listed, "freezer"] };
+}
+
+/** Of the folder, or of the nearest one above it that exists. */
+function freeDiskMib(path: string): number {
+  if (!existsSync(path)) return freeDiskMib(dirname(path));
+  const { bavail, bsize } = statfsSync(path);
+  return Math.floor((bavail * bsize) / MIB);
+}
+
+export function inspectMachine(config: Config): Machine {
+  const os = readOsRelease();
+  const runscPath = config.runsc_path ?? findRunsc(config);
+  return {
+    os: { name: os.PRETTY_NAME ?? "Linux", debianLike: /debian|ubuntu/.test(`${os.ID} ${os.ID_LIKE}`) },
+    arch: process.arch,
+    nodeVersion: process.versions.node,
+    privilege: readPrivilege(),
+    kernel: { release: release(), features: readKernelFeatures() },
+    cgroup: readCgroup(config.cgroup_parent),
+    missingPackages: missingPackages(TO_RUN),
+    assetsVisible: !needsRoot() || !existsSync(config.assets_dir),
+    runsc: runscPath
+      ? { path: runscPath, releaseDate: runscReleaseDate(runscPath), defect: runscDefect(runscPath) }
+      : undefined,
+    imagePath: findBaseImage(config.assets_dir),
+    missingPrograms: NATIVE_PROGRAMS.filter((program) => !findNative(config.assets_dir, program)),
+    freeDiskMib: { home: freeDiskMib(config.home), assets: freeDiskMib(config.assets_dir) },
+    freeMemoryMib: Math.floor(freemem() / MIB),
+  };
+}

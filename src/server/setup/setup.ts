@@ -1,0 +1,118 @@
+import { mkdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { CorralError, messageOf } from "../../contract/errors.ts";
+import type { Config } from "../config-schema.ts";
+import { delegateToRoot, needsRoot, requireLinux } from "../elevate.ts";
+import { machineMirrors } from "./apt-sources.ts";
+import type { Workshop } from "./asset-store.ts";
+import { buildBaseImage, findBaseImage } from "./base-image.ts";
+import { openArchive } from "./debian.ts";
+import { installPackages, missingPackages, TO_COMPILE, TO_DOWNLOAD, TO_RUN } from "./host-packages.ts";
+import { withSetupLock } from "./lock.ts";
+import { findNative, hasPrebuilt, installNative, NATIVE_PROGRAMS, type NativeProgram } from "./native.ts";
+import { findRunsc, installRunsc, runscDefect } from "./runsc.ts";
+import type { Report } from "./steps.ts";
+
+export const TEMPLATES = ["base"];
+export const ARCHITECTURES = ["x64", "arm64"];
+
+export interface SetupOptions {
+  /** `base` is always prepared. */
+  templates?: string[];
+  report?: Report;
+}
+
+/** What the machine lacks. */
+interface Plan {
+  packages: string[];
+  runsc: boolean;
+  image: boolean;
+  programs: NativeProgram[];
+}
+
+function makePlan(config: Config): Plan {
+  const runsc = !findRunsc(config);
+  if (runsc && config.runsc_path) {
+    throw new CorralError(
+      "invalid_config",
+      `runsc_path names ${config.runsc_path}, which ${runscDefect(config.runsc_path)}. Correct the setting, or remove it to let set-up fetch runsc.`,
+    );
+  }
+  const image = !findBaseImage(config.assets_dir);
+  const programs = NATIVE_PROGRAMS.filter((program) => !findNative(config.assets_dir, program));
+  const needs = { ...TO_RUN, ...((runsc || image) && TO_DOWNLOAD), ...(!programs.every(hasPrebuilt) && TO_COMPILE) };
+  return { packages: missingPackages(needs), runsc, image, programs };
+}
+
+function describePlan({ packages, runsc, image, programs }: Plan, assetsDir: string): string[] {
+  return [
+    packages.length > 0 && `with apt-get: ${packages.join(", ")}`,
+    runsc && `in ${assetsDir}: gVisor's runsc, from Debian 13`,
+    image && `in ${assetsDir}: the base image (Debian 13 with Python, Node and a C toolchain; 1 GB, a few minutes)`,
+    programs.length > 0 && `in ${assetsDir}: Corral's own ${programs.join(" and ")}`,
+  ].filter((line) => line !== false);
+}
+
+async function carryOut(plan: Plan, config: Config, shop: Workshop): Promise<void> {
+  if (plan.packages.length > 0) {
+    shop.report(`Installing ${plan.packages.join(", ")}.`);
+    await installPackages(shop, plan.packages);
+  }
+  for (const program of plan.programs) {
+    shop.report(`${hasPrebuilt(program) ? "Installing" : "Compiling"} the ${program}.`);
+    await installNative(shop, program);
+  }
+  if (!plan.runsc && !plan.image) return;
+  const mirrors = config.debian_mirror ? { main: config.debian_mirror, security: undefined } : machineMirrors();
+  const archive = await openArchive(shop, mirrors);
+  if (plan.runsc) {
+    shop.report("Downloading runsc.");
+    await installRunsc(shop, archive);
+  }
+  if (plan.image) {
+    shop.report("Building the base image.");
+    await buildBaseImage(shop, archive);
+  }
+}
+
+async function installMissing(config: Config, report: Report): Promise<void> {
+  const plan = makePlan(config);
+  const lines = describePlan(plan, config.assets_dir);
+  if (lines.length === 0) return;
+  report("Setting up this machine for Corral. This will install:");
+  for (const line of lines) report(`  ${line}`);
+  const scratchDir = join(config.assets_dir, ".scratch");
+  const clear = () => rmSync(scratchDir, { recursive: true, force: true, maxRetries: 5 });
+  clear();
+  mkdirSync(scratchDir, { recursive: true, mode: 0o700 });
+  try {
+    await carryOut(plan, config, { assetsDir: config.assets_dir, scratchDir, report });
+  } finally {
+    clear();
+  }
+  report("Set-up is complete.");
+}
+
+/** Installs whatever this machine lacks to run sandboxes. With nothing lacking, it is silent and works offline. */
+export async function setup(config: Config, { templates = [], report = () => {} }: SetupOptions = {}): Promise<void> {
+  requireLinux();
+  const unknown = templates.find((template) => !TEMPLATES.includes(template));
+  if (unknown !== undefined) {
+    throw new CorralError(
+      "invalid_request",
+      `There is no template "${unknown}". Choose from: ${TEMPLATES.join(", ")}.`,
+    );
+  }
+  if (!ARCHITECTURES.includes(process.arch)) {
+    throw new CorralError("unsupported", `Sandboxes need x86-64 or arm64, not ${process.arch}. Use another machine.`);
+  }
+  if (needsRoot()) return delegateToRoot(config, ["setup", ...templates], report);
+  if (describePlan(makePlan(config), config.assets_dir).length === 0) return;
+  try {
+    // The plan is made again under the lock, as its last holder may have done the work.
+    await withSetupLock(report, () => installMissing(config, report));
+  } catch (cause) {
+    if (cause instanceof CorralError) throw cause;
+    throw new CorralError("setup_failed", `Set-up failed: ${messageOf(cause)}. Run \`corral doctor\`.`, { cause });
+  }
+}
