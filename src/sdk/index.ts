@@ -1,1 +1,30 @@
+/** The Corral SDK, for any runtime that has fetch. */
 export { CorralError, type ErrorCode, hasCode } from "../contract/errors.ts";
+export type { Content, Data, Decoded, Encoding } from "./bytes.ts";
+export { type ClientOptions, Corral, type HistoryOptions, type Purchase, type Receipt } from "./client.ts";
+export type { CommandOptions, ExecOptions, ExecResult, OutputFile } from "./exec.ts";
+export type {
+  FileOptions,
+  Files,
+  ListOptions,
+  RecursiveOptions,
+  TransferOptions,
+  TransferSummary,
+  WriteOptions,
+} from "./files.ts";
+export type { CallOptions, PurchaseOptions } from "./options.ts";
+export type { OutputOptions, Process, SignalOptions } from "./process.ts";
+export type { Offsets, OutputEvent, OutputGap, StreamName } from "./process-output.ts";
+export { Sandbox } from "./sandbox.ts";
+export type {
+  AttachOptions,
+  ConnectOptions,
+  CreateOptions,
+  ListSandboxesOptions,
+  StartOptions,
+  TerminalOptions,
+  UpdateOptions,
+} from "./sandbox-options.ts";
+export type * from "./types.ts";
+export type { FileChange, Watcher } from "./watcher.ts";
+export type { InputFile, InputFiles } from "./wire.ts";

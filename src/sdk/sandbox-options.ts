@@ -1,0 +1,94 @@
+import { CorralError } from "../contract/errors.ts";
+import { apiOf, Corral } from "./client.ts";
+import type { CommandOptions } from "./exec.ts";
+import type { Api } from "./http/api.ts";
+import { type CallOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
+import type { Offsets } from "./process-output.ts";
+import type { Billing, Command, Isolation, Network, TerminalSize } from "./types.ts";
+import type { InputFiles } from "./wire.ts";
+
+export interface ConnectOptions extends CallOptions {
+  /** `CORRAL_URL` by default. With neither, under Node, the local server, which is started if need be. */
+  url?: string;
+  /** `CORRAL_API_KEY` by default. With neither, the local server's `default` key. */
+  apiKey?: string;
+  /** In place of `url` and `apiKey`. */
+  client?: Corral;
+}
+
+export const CONNECT_OPTIONS = ["url", "apiKey", "client", "signal"] as const;
+
+export function apiFor({ client, url, apiKey }: ConnectOptions): Api {
+  if (client && (url !== undefined || apiKey !== undefined)) {
+    throw new CorralError("invalid_request", "Pass either `client`, or `url` and `apiKey`, but not both.");
+  }
+  return apiOf(client ?? new Corral({ url, apiKey }));
+}
+
+export interface CreateOptions extends ConnectOptions, PurchaseOptions {
+  /** Caps the whole session, which is paused when it gets there. By default only the key's limit applies. */
+  maxCostCents?: number;
+  /** `"session"` by default. */
+  billing?: Billing;
+  /** `base` by default. */
+  template?: string;
+  image?: string;
+  /** `"gvisor"` by default. */
+  isolation?: Isolation;
+  /** 2 by default. */
+  vcpus?: number;
+  /** 4096 by default. */
+  memoryMib?: number;
+  /** 10240 by default. */
+  diskMib?: number;
+  gpu?: string;
+  /** The sandbox ends itself after this. By default an hour for a session and 5 minutes for a one-off. */
+  lifetimeMs?: number;
+  /** Variables for every command. */
+  env?: Record<string, string>;
+  /** Your own labels, returned by `info` and `list`. */
+  metadata?: Record<string, string>;
+  secrets?: string[];
+  source?: { type: "git"; url: string; revision?: string; depth?: number };
+  /** Files to write first, about 10 MiB in all. Use `sandbox.files` for more. */
+  files?: InputFiles;
+  /** `"none"` by default. */
+  network?: Network;
+}
+
+export const CREATE_OPTIONS = [
+  ...["billing", "template", "image", "isolation", "vcpus", "memoryMib", "diskMib", "gpu", "lifetimeMs"],
+  ...["env", "metadata", "secrets", "source", "files", "network", "url", "apiKey", "client"],
+  ...PURCHASE_OPTIONS,
+] as const;
+
+export interface ListSandboxesOptions extends ConnectOptions {
+  /** `"all"` includes those that have ended. `"live"` by default. */
+  state?: "live" | "all";
+  /** At most this many. All by default. */
+  limit?: number;
+}
+
+export interface UpdateOptions extends CallOptions {
+  /** The session's new cap. Raising it resumes a session that was paused for budget. */
+  maxCostCents?: number;
+  /** The session's remaining lifetime, counted from now. */
+  lifetimeMs?: number;
+}
+
+export interface StartOptions extends CommandOptions {
+  /** Keep stdin open for `write`. A terminal's always is. */
+  stdin?: boolean;
+  /** Run on a terminal of this size. All output then comes as stdout. */
+  terminal?: TerminalSize;
+}
+
+export interface TerminalOptions extends CommandOptions, Partial<TerminalSize> {
+  /** A bash login shell by default. */
+  command?: Command;
+}
+
+export interface AttachOptions extends CallOptions {
+  /** Where to read the output from, as an earlier handle's `offsets` gave it. The start by default. */
+  offsets?: Partial<Offsets>;
+}

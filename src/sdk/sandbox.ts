@@ -1,0 +1,182 @@
+import type * as commands from "../contract/commands.ts";
+import { CorralError } from "../contract/errors.ts";
+import type { Receipt } from "../contract/purchase.ts";
+import type * as wire from "../contract/sandboxes.ts";
+import { undoOnAbort } from "./abort.ts";
+import type { Decoded, Encoding } from "./bytes.ts";
+import { camelKeys, snakeKeys } from "./casing.ts";
+import {
+  COMMAND_OPTIONS,
+  checkExecOptions,
+  type ExecOptions,
+  type ExecResult,
+  execInOneRequest,
+  fitsOneRequest,
+} from "./exec.ts";
+import { execStreamed } from "./exec-streamed.ts";
+import { Files } from "./files.ts";
+import type { Api } from "./http/api.ts";
+import { retrying } from "./http/retry.ts";
+import { type CallOptions, checkId, checkOptions } from "./options.ts";
+import { Process } from "./process.ts";
+import {
+  type AttachOptions,
+  apiFor,
+  CONNECT_OPTIONS,
+  type ConnectOptions,
+  CREATE_OPTIONS,
+  type CreateOptions,
+  type ListSandboxesOptions,
+  type StartOptions,
+  type TerminalOptions,
+  type UpdateOptions,
+} from "./sandbox-options.ts";
+import type { Charge, Command, ProcessInfo, SandboxInfo } from "./types.ts";
+import { chargeOf, inlineFiles, processInfoOf } from "./wire.ts";
+
+const PAGE_SIZE = 100;
+/** Closing twice is harmless, so it is retried; but briefly, since it is what a failing program does last. */
+const CLOSE_RETRY_MS = 5000;
+
+/**
+ * An isolated Linux computer.
+ *
+ * @example
+ * await using sandbox = await Sandbox.create({ maxCostCents: 5 });
+ * const { stdout } = await sandbox.exec("python3 -c 'print(6*7)'");
+ */
+export class Sandbox implements AsyncDisposable {
+  readonly id: string;
+  readonly files: Files;
+  /** What creating it cost. Null on a handle from `Sandbox.connect`. */
+  readonly receipt: Charge | null;
+  readonly #api: Api;
+  readonly #route: string;
+  #closed = false;
+
+  private constructor(api: Api, id: string, receipt: Charge | null) {
+    this.id = id;
+    this.receipt = receipt;
+    this.#api = api;
+    this.#route = `/sandboxes/${id}`;
+    this.files = new Files(api, this.#route);
+  }
+
+  /** A new sandbox, which runs until it is closed or its lifetime ends. */
+  static async create(options: CreateOptions = {}): Promise<Sandbox> {
+    checkOptions("Sandbox.create", options, CREATE_OPTIONS);
+    const { url, apiKey, client, signal, files, ...fields } = options;
+    const api = apiFor({ url, apiKey, client });
+    const json = { ...snakeKeys(fields), files: inlineFiles(files) };
+    const create = async (signal?: AbortSignal) => {
+      const receipt = await api.json<Receipt<wire.SandboxInfo>>("POST", "/sandboxes", { json, signal });
+      return new Sandbox(api, receipt.data.sandbox_id, chargeOf(receipt));
+    };
+    return undoOnAbort(create, (sandbox, signal) => sandbox.close({ signal }), signal);
+  }
+
+  /** A handle on a sandbox that this key made earlier. Held with `await using`, it too closes the sandbox. */
+  static async connect(id: string, options: ConnectOptions = {}): Promise<Sandbox> {
+    checkOptions("Sandbox.connect", options, CONNECT_OPTIONS);
+    const sandbox = new Sandbox(apiFor(options), checkId("sandbox", id), null);
+    await sandbox.info({ signal: options.signal });
+    return sandbox;
+  }
+
+  /** This key's sandboxes, newest first. */
+  static async list(options: ListSandboxesOptions = {}): Promise<SandboxInfo[]> {
+    checkOptions("Sandbox.list", options, ["state", "limit", ...CONNECT_OPTIONS]);
+    const { state, limit = Number.POSITIVE_INFINITY, signal } = options;
+    if (!(limit >= 1)) throw new CorralError("invalid_request", "limit must be 1 or more.");
+    const api = apiFor(options);
+    const found: SandboxInfo[] = [];
+    let cursor: string | undefined;
+    do {
+      const query = { state, cursor, limit: Math.min(limit - found.length, PAGE_SIZE) };
+      const page = await api.json<wire.SandboxList>("GET", "/sandboxes", { query, signal });
+      found.push(...page.sandboxes.map(camelKeys));
+      cursor = page.next_cursor ?? undefined;
+    } while (cursor !== undefined && found.length < limit);
+    return found;
+  }
+
+  /**
+   * Runs a command to its end. A command that fails or times out is a result, not an error: see `exitCode`.
+   * Aborting the call ends the command and all that it started.
+   */
+  async exec<E extends Encoding = "text">(
+    command: Command,
+    options: ExecOptions<E> = {},
+  ): Promise<ExecResult<Decoded<E>>> {
+    checkExecOptions(options);
+    if (fitsOneRequest(options)) return execInOneRequest(this.#api, this.#route, command, options);
+    return execStreamed(this, command, options);
+  }
+
+  /** Starts a command in the background. `signal` covers only the start. */
+  async start(command: Command, options: StartOptions = {}): Promise<Process> {
+    checkOptions("sandbox.start", options, [...COMMAND_OPTIONS, "stdin", "terminal"]);
+    const { signal, ...fields } = options;
+    const route = `${this.#route}/processes`;
+    const json = { command, ...snakeKeys(fields) };
+    const start = async (signal?: AbortSignal) => {
+      const receipt = await this.#api.json<Receipt<commands.ProcessInfo>>("POST", route, { json, signal });
+      return new Process(this.#api, route, processInfoOf(receipt.data), chargeOf(receipt));
+    };
+    return undoOnAbort(start, (process, signal) => process.kill({ signal }), signal);
+  }
+
+  /** Starts an interactive shell, or `command`, on a terminal of 80 by 24 unless told otherwise. */
+  async terminal(options: TerminalOptions = {}): Promise<Process> {
+    checkOptions("sandbox.terminal", options, [...COMMAND_OPTIONS, "command", "cols", "rows"]);
+    const { command = ["bash", "-l"], cols = 80, rows = 24, env, ...rest } = options;
+    return this.start(command, { ...rest, env: { TERM: "xterm-256color", ...env }, terminal: { cols, rows } });
+  }
+
+  /** The commands that are running, and those that ended lately. */
+  async processes(options: CallOptions = {}): Promise<ProcessInfo[]> {
+    checkOptions("sandbox.processes", options, ["signal"]);
+    const list = await this.#api.json<commands.ProcessList>("GET", `${this.#route}/processes`, options);
+    return list.processes.map(processInfoOf);
+  }
+
+  /** A handle on a command that was started earlier, by this program or another. */
+  async attach(processId: string, options: AttachOptions = {}): Promise<Process> {
+    checkOptions("sandbox.attach", options, ["offsets", "signal"]);
+    const { offsets = {}, signal } = options;
+    checkOptions("offsets", offsets, ["stdout", "stderr"]);
+    const { stdout = 0, stderr = 0 } = offsets;
+    const route = `${this.#route}/processes`;
+    const path = `${route}/${checkId("process", processId)}`;
+    const info = await this.#api.json<commands.ProcessInfo>("GET", path, { signal });
+    return new Process(this.#api, route, processInfoOf(info), null, { stdout, stderr });
+  }
+
+  /** Its state, shape and cost so far. Works after it has ended, too. */
+  async info(options: CallOptions = {}): Promise<SandboxInfo> {
+    checkOptions("sandbox.info", options, ["signal"]);
+    return camelKeys(await this.#api.json<wire.SandboxInfo>("GET", this.#route, options));
+  }
+
+  /** Changes a session's cap or lifetime. */
+  async update(options: UpdateOptions): Promise<SandboxInfo> {
+    checkOptions("sandbox.update", options, ["maxCostCents", "lifetimeMs", "signal"]);
+    const { signal, ...fields } = options;
+    const call = { json: snakeKeys(fields), signal };
+    return camelKeys((await this.#api.json<Receipt<wire.SandboxInfo>>("PATCH", this.#route, call)).data);
+  }
+
+  /** Ends the sandbox, deletes its files and settles the bill: `costCents` is its total. Safe to repeat. */
+  async close(options: CallOptions = {}): Promise<SandboxInfo & Charge> {
+    checkOptions("sandbox.close", options, ["signal"]);
+    const close = () => this.#api.json<Receipt<wire.SandboxInfo>>("DELETE", this.#route, options);
+    const limitMs = Math.min(CLOSE_RETRY_MS, this.#api.reconnectMs);
+    const receipt = await retrying(close, { limitMs, signal: options.signal });
+    this.#closed = true;
+    return { ...camelKeys(receipt.data), ...chargeOf(receipt) };
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (!this.#closed) await this.close();
+  }
+}
