@@ -33,6 +33,7 @@ export function variableFor(key: string): string {
 function nearestKey(key: string): string | undefined {
   const lastPart = (dotted: string) => dotted.slice(dotted.lastIndexOf(".") + 1);
   const cost = (known: string) => {
+    if (known.startsWith(`${key}.`)) return 0;
     const name = lastPart(key);
     const unitLeftOff = name.length > 2 && lastPart(known).startsWith(name);
     return Math.min(distance(key, known), unitLeftOff ? 2 : distance(name, lastPart(known)) + 1);

@@ -6,8 +6,10 @@ import type { Workshop } from "./asset-store.ts";
 import { confined, runStep } from "./steps.ts";
 
 export const SUITE = "trixie";
-/** The release before it: older keys sign it, and its keyring package has the keys for ours. */
-const BRIDGE_SUITE = "bookworm";
+/** The keys of this release, the one before, sign ours too. */
+const SIGNING_SUITE = "bookworm";
+/** The last release that Ubuntu 22.04's keys sign. Its keyring package has been given the keys above. */
+const BRIDGE_SUITE = "bullseye";
 const KEYRING_DIR = "/usr/share/keyrings";
 export const HOST_KEYRING = `${KEYRING_DIR}/debian-archive-keyring.gpg`;
 
@@ -81,7 +83,7 @@ async function mmdebstrap(shop: Workshop, archive: Archive, job: Bootstrap): Pro
       timeoutMs: 3_600_000,
       env: { TMPDIR: "/tmp", HOME: "/root" },
       progress: describeProgress,
-      fix: "Check the network, the free disk space and the debian_mirror setting, then run `corral setup` again.",
+      fix: "Check the network, the free disk space and the debian_mirror setting (or, if a key is missing, install a newer debian-archive-keyring), then run `corral setup` again.",
     },
     shop.report,
   );
@@ -108,10 +110,12 @@ export async function openArchive(
   // apt takes a keyring only by its extension, which differs between releases.
   const archive = { mirrors, keyringPath: join(shop.scratchDir, "keyring.gpg") };
   copyFileSync(join(keyringDir, "debian-archive-keyring.gpg"), archive.keyringPath);
-  if (["gpg", "pgp"].some((type) => existsSync(join(keyringDir, `debian-archive-${SUITE}-stable.${type}`)))) {
+  if (
+    ["gpg", "pgp"].some((type) => existsSync(join(keyringDir, `debian-archive-${SIGNING_SUITE}-automatic.${type}`)))
+  ) {
     return archive;
   }
-  shop.report("Downloading Debian's current signing keys.");
+  shop.report("Downloading newer Debian signing keys.");
   const root = await extractPackage(shop, archive, "debian-archive-keyring", BRIDGE_SUITE);
   copyFileSync(join(root, HOST_KEYRING), archive.keyringPath);
   return archive;
