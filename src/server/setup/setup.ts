@@ -90,7 +90,6 @@ async function installMissing(config: Config, report: Report): Promise<void> {
   } finally {
     clear();
   }
-  report("Set-up is complete.");
 }
 
 /** Installs whatever this machine lacks to run sandboxes. With nothing lacking, it is silent and works offline. */
