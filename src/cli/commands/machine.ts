@@ -1,0 +1,40 @@
+/** The commands that manage this machine's server. */
+import { CorralError } from "../../contract/errors.ts";
+import type { JsonFlag } from "../flags.ts";
+import { print, printJson } from "../output.ts";
+
+const report = (line: string): void => void process.stderr.write(`${line}\n`);
+
+async function load(overrides: { port?: number; host?: string } = {}) {
+  if (process.platform !== "linux") {
+    const message = "The server runs only on Linux. Set CORRAL_URL and CORRAL_API_KEY to one; see docs/install.md.";
+    throw new CorralError("unsupported", message);
+  }
+  const server = await import("../../server/index.ts");
+  return { server, config: await server.loadConfig(overrides) };
+}
+
+export async function setup(templates: string[]): Promise<void> {
+  const { server, config } = await load();
+  await server.setup(config, { templates, report });
+  report("Corral is set up, and now works offline.");
+}
+
+export async function serve(flags: { port?: number; host?: string; onDemand?: boolean }): Promise<number> {
+  const { server, config } = await load({ port: flags.port, host: flags.host });
+  if (server.needsRoot()) return server.rerunAsRoot(config, process.argv.slice(2));
+  return server.serve(config, { onDemand: flags.onDemand === true, report });
+}
+
+export async function up(flags: JsonFlag): Promise<void> {
+  const { server, config } = await load();
+  const running = await server.up(config, { report });
+  await (flags.json ? printJson(running) : print(`The server is running at ${running.url}`));
+}
+
+export async function down(flags: JsonFlag & { all?: boolean }): Promise<void> {
+  const { server, config } = await load();
+  const outcome = await server.down(config, { all: flags.all === true });
+  if (flags.json) return printJson(outcome);
+  return print(outcome.stopped ? "The server has stopped." : "No server was running.");
+}

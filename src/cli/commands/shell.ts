@@ -1,0 +1,56 @@
+import { isatty } from "node:tty";
+import { CorralError, Sandbox } from "../../sdk/node.ts";
+import type { CommandFlags, SandboxFlags } from "../flags.ts";
+import { attend, commandOf, commandOptions, exitCodeOf } from "../foreground.ts";
+import { Interrupts } from "../signals.ts";
+import { inTemporarySandbox, printReceipt } from "../temporary.ts";
+
+type ShellFlags = SandboxFlags & CommandFlags;
+
+const NEW_SANDBOX_FLAGS = [
+  "template",
+  "isolation",
+  "vcpus",
+  "memoryMib",
+  "diskMib",
+  "lifetime",
+  "network",
+  "metadata",
+] as const;
+
+const ourSize = () => ({ cols: process.stdout.columns || 80, rows: process.stdout.rows || 24 });
+
+async function interact(sandbox: Sandbox, words: string[], flags: ShellFlags, interrupts: Interrupts): Promise<number> {
+  const command = words.length > 0 ? commandOf(words) : undefined;
+  const { maxCostCents, intent } = flags;
+  const terminal = await sandbox.terminal({ ...commandOptions(flags), ...ourSize(), command, maxCostCents, intent });
+  // A resize that fails is made good by the next, and the output reports a lost sandbox.
+  process.stdout.on("resize", () => terminal.resize(ourSize()).catch(() => {}));
+  // Every key, Ctrl-C included, now belongs to the sandbox's terminal.
+  process.stdin.setRawMode(true);
+  const status = await attend(terminal, process.stdin, interrupts).finally(() => {
+    // This fails if our own terminal has gone, and then there is nothing to restore.
+    process.stdin.on("error", () => {}).setRawMode(false);
+  });
+  return exitCodeOf(status);
+}
+
+export async function shell(id: string | undefined, words: string[], flags: ShellFlags): Promise<number> {
+  const misplaced = id === undefined ? undefined : NEW_SANDBOX_FLAGS.find((name) => flags[name] !== undefined);
+  if (misplaced) {
+    const flag = `--${misplaced.replace("Mib", "-mib")}`;
+    throw new CorralError("invalid_request", `${flag} describes a new sandbox. Leave out either it or the id.`);
+  }
+  if (!isatty(0)) {
+    throw new CorralError(
+      "invalid_request",
+      "A shell needs a terminal. For a script, pipe it to `corral run -- bash`.",
+    );
+  }
+  const existing = id === undefined ? undefined : await Sandbox.connect(id);
+  const interrupts = new Interrupts();
+  const work = (sandbox: Sandbox) => interact(sandbox, words, flags, interrupts);
+  return interrupts.guard(() =>
+    existing ? work(existing) : inTemporarySandbox(flags, interrupts, work, printReceipt),
+  );
+}

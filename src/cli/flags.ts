@@ -1,0 +1,98 @@
+/** The flags that several commands share, and the parsers of their values. */
+import { type Command, InvalidArgumentError, Option } from "commander";
+import type { Isolation, Network } from "../sdk/index.ts";
+
+export interface JsonFlag {
+  json?: boolean;
+}
+
+export interface PriceFlags {
+  maxCostCents?: number;
+  intent?: string;
+}
+
+export interface SandboxFlags extends PriceFlags {
+  template?: string;
+  isolation?: Isolation;
+  vcpus?: number;
+  memoryMib?: number;
+  diskMib?: number;
+  lifetime?: number;
+  network?: Network;
+  metadata?: Record<string, string>;
+  env?: Record<string, string>;
+}
+
+export interface CommandFlags {
+  timeout?: number;
+  cwd?: string;
+  user?: string;
+  env?: Record<string, string>;
+}
+
+const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+export function duration(text: string): number {
+  const [, amount, unit = "s"] = /^(\d+(?:\.\d+)?)(ms|s|m|h|d)?$/.exec(text) ?? [];
+  const ms = Math.round(Number(amount) * (UNIT_MS[unit] ?? 0));
+  if (ms >= 1) return ms;
+  throw new InvalidArgumentError("Give a time such as 500ms, 30s, 5m or 2h.");
+}
+
+export function wholeNumber(text: string): number {
+  if (/^\d+$/.test(text)) return Number(text);
+  throw new InvalidArgumentError("Give a whole number.");
+}
+
+function amount(text: string): number {
+  if (/^(\d+|\d*\.\d+)$/.test(text)) return Number(text);
+  throw new InvalidArgumentError("Give a number of cents, such as 5 or 0.25.");
+}
+
+function pair(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const at = text.indexOf("=");
+  if (at < 1) throw new InvalidArgumentError("Give NAME=VALUE.");
+  return { ...earlier, [text.slice(0, at)]: text.slice(at + 1) };
+}
+
+/** A name alone passes our own value on, which keeps a secret out of the process list. */
+function variable(text: string, earlier?: Record<string, string>): Record<string, string> {
+  if (text.includes("=")) return pair(text, earlier);
+  if (process.env[text] === undefined) throw new InvalidArgumentError(`${text} is not set here. Give NAME=VALUE.`);
+  return pair(`${text}=${process.env[text]}`, earlier);
+}
+
+const network = (text: string): Network => (text === "none" || text === "public" ? text : { allow: text.split(",") });
+
+export const repeated = (text: string, earlier: string[] = []): string[] => [...earlier, text];
+
+export const jsonFlag = (command: Command): Command => command.option("--json", "print JSON");
+
+export const userFlag = (command: Command): Command =>
+  command.option("-u, --user <name>", "who does it in the sandbox (default: user)");
+
+export const stdinFlag = (command: Command): Command => command.option("-n, --no-stdin", "do not read stdin");
+
+export const envFlag = (command: Command): Command =>
+  command.option("-e, --env <name[=value]>", "set a variable, or pass one of yours on; repeatable", variable);
+
+export const priceFlags = (command: Command): Command =>
+  command
+    .option("--max-cost-cents <n>", "spend no more than this", amount)
+    .option("--intent <text>", "why, for the history");
+
+export const sandboxFlags = (command: Command): Command =>
+  command
+    .option("--template <name>", "what to start from (default: base)")
+    .addOption(new Option("--isolation <tier>", "(default: gvisor)").choices(["gvisor", "container", "vm"]))
+    .option("--vcpus <n>", "CPU limit (default: 2)", wholeNumber)
+    .option("--memory-mib <n>", "memory limit (default: 4096)", wholeNumber)
+    .option("--disk-mib <n>", "disk size (default: 10240)", wholeNumber)
+    .option("--lifetime <time>", "end the sandbox after this, such as 10m (default: 1h)", duration)
+    .option("--network <rule>", "none, public, or hosts separated by commas (default: none)", network)
+    .option("--metadata <name=value>", "label the sandbox; repeatable", pair);
+
+export const commandFlags = (command: Command): Command =>
+  userFlag(command)
+    .option("--timeout <time>", "end the command after this, such as 30s", duration)
+    .option("--cwd <path>", "working directory (default: the user's home)");

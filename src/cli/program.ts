@@ -1,0 +1,144 @@
+/** The commands and their flags. Each command's code is loaded only when it runs, to keep the start fast. */
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { Command, Option } from "commander";
+import { packageRoot } from "../sdk/node/package-root.ts";
+import {
+  commandFlags,
+  envFlag,
+  jsonFlag,
+  priceFlags,
+  repeated,
+  sandboxFlags,
+  stdinFlag,
+  userFlag,
+  wholeNumber,
+} from "./flags.ts";
+
+export interface Invocation {
+  exitCode: number;
+  wantsJson(): boolean;
+}
+
+const run = () => import("./commands/run.ts");
+const processes = () => import("./commands/processes.ts");
+const sandboxes = () => import("./commands/sandboxes.ts");
+const billing = () => import("./commands/billing.ts");
+const machine = () => import("./commands/machine.ts");
+
+const EXAMPLES = `
+Examples:
+  corral run -- python3 -c 'print(6*7)'
+  corral run --copy-in data.csv --copy-out report.txt -- 'wc -l data.csv > report.txt'
+  id=$(corral create); corral exec $id -- uname -a; corral kill $id`;
+
+/** Flags may come before or after the id, but from the command's first word on all belongs to the command. */
+function afterFlags(command: Command, words: string[]): string[] {
+  const { operands, unknown } = command.parseOptions(words);
+  if (operands.length > 0 || unknown.length === 0) return operands;
+  if (unknown[0] === "-h" || unknown[0] === "--help") command.help();
+  return command.error(`error: unknown option '${unknown[0]}'`);
+}
+
+export function buildProgram(invocation: Invocation): Command {
+  const program = new Command("corral")
+    .description("A computer for your AI agent, with a meter and a budget.")
+    .version(version(), "-V, --version", "print the version")
+    .enablePositionalOptions()
+    .exitOverride()
+    .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, "corral:")) })
+    .addHelpText("after", EXAMPLES)
+    .hook("preAction", (_, command) => {
+      invocation.wantsJson = () => command.opts().json === true;
+    });
+  const add = (usage: string, description: string, ...flags: ((command: Command) => Command)[]) =>
+    flags.reduce((command, flag) => flag(command), program.command(usage).description(description));
+  const exitWith = (code: number) => {
+    invocation.exitCode = code;
+  };
+
+  program.commandsGroup("Run code:");
+  const forCommand = [commandFlags, envFlag, priceFlags];
+  add("run <command...>", "run one command in a new sandbox", sandboxFlags, ...forCommand, stdinFlag, jsonFlag)
+    .usage("[options] -- <command...>")
+    .option("--copy-in <local[:path]>", "copy a file or folder in first; repeatable", repeated)
+    .option("--copy-out <path[:local]>", "copy a file or folder out afterwards; repeatable", repeated)
+    .option("-q, --quiet", "do not print the receipt")
+    .passThroughOptions()
+    .action(async (words, flags) => exitWith(await (await run()).run(words, flags)));
+  add("shell [id] [command...]", "open a terminal in a sandbox, or in a temporary one", sandboxFlags, ...forCommand)
+    .usage("[options] [id [-- command...]]")
+    .passThroughOptions()
+    .action(async (id, rest, _, self: Command) => {
+      const words = afterFlags(self, rest);
+      exitWith(await (await import("./commands/shell.ts")).shell(id, words, self.opts()));
+    });
+
+  program.commandsGroup("Keep a sandbox:");
+  add("create", "create a sandbox and print its id", sandboxFlags, envFlag, priceFlags, jsonFlag).action(
+    async (flags) => exitWith(await (await sandboxes()).create(flags)),
+  );
+  add("exec <id> <command...>", "run a command in a sandbox", ...forCommand, stdinFlag, jsonFlag)
+    .usage("<id> [options] -- <command...>")
+    .option("-d, --detach", "leave it running and print its process id")
+    .passThroughOptions()
+    .action(async (id, rest, _, self: Command) => {
+      const words = afterFlags(self, rest);
+      if (words.length === 0) self.error("error: missing required argument 'command'");
+      exitWith(await (await processes()).exec(id, words, self.opts()));
+    });
+  add("ps <id>", "list a sandbox's commands", jsonFlag).action(async (id, flags) => (await processes()).ps(id, flags));
+  add("attach <id> <process>", "follow a command's output to its exit").action(async (id, processId) =>
+    exitWith(await (await processes()).attach(id, processId)),
+  );
+  add("signal <id> <process> [signal]", "signal a command (default: SIGTERM)")
+    .option("--tree", "also signal all that it started")
+    .action(async (id, processId, name, flags) => (await processes()).signal(id, processId, name, flags));
+  add("cp <from> <to>", "copy a file or folder; write the sandbox's side as ID:PATH", userFlag, jsonFlag).action(
+    async (from, to, flags) => exitWith(await (await import("./commands/cp.ts")).cp(from, to, flags)),
+  );
+  add("ls", "list sandboxes", jsonFlag)
+    .option("-a, --all", "include those that have ended")
+    .option("--limit <n>", "list at most this many", wholeNumber)
+    .option("-q, --quiet", "print only ids")
+    .action(async (flags) => (await sandboxes()).ls(flags));
+  add("kill <id...>", "end sandboxes and delete their files", jsonFlag).action(async (ids, flags) =>
+    exitWith(await (await sandboxes()).kill(ids, flags)),
+  );
+
+  program.commandsGroup("Money:");
+  add("history", "list this key's calls and what they cost, newest first", jsonFlag)
+    .option("--limit <n>", "list at most this many", wholeNumber, 20)
+    .option("--sandbox <id>", "only this sandbox's")
+    .option("--cursor <cursor>", "go on from an earlier page")
+    .action(async (flags) => (await billing()).history(flags));
+  add("account", "show this key's spending and limit", jsonFlag).action(async (flags) =>
+    (await billing()).account(flags),
+  );
+
+  program.commandsGroup("This machine:");
+  add("env", "print the local server's address and key as shell variables", jsonFlag)
+    .option("--owner", "the owner's key, in place of the default one")
+    .action(async (flags) => (await import("./commands/env.ts")).env(flags));
+  add("setup [template...]", "prepare the runtime and images, to work offline afterwards").action(async (templates) =>
+    (await machine()).setup(templates),
+  );
+  add("doctor", "check this machine, or the server at CORRAL_URL", jsonFlag).action(async (flags) =>
+    exitWith(await (await import("./commands/doctor.ts")).doctor(flags)),
+  );
+  add("serve", "run the server in the foreground")
+    .option("--port <n>", "port to listen on; 0 takes any free one", wholeNumber)
+    .option("--host <host>", "address to listen on (default: loopback)")
+    .addOption(new Option("--on-demand").hideHelp())
+    .action(async (flags) => exitWith(await (await machine()).serve(flags)));
+  add("up", "start the server in the background", jsonFlag).action(async (flags) => (await machine()).up(flags));
+  add("down", "stop the server", jsonFlag)
+    .option("--all", "kill its sandboxes too")
+    .action(async (flags) => (await machine()).down(flags));
+  program.helpCommand("help [command]", "show a command's flags");
+  return program;
+}
+
+function version(): string {
+  return JSON.parse(readFileSync(join(packageRoot(), "package.json"), "utf8")).version;
+}

@@ -1,0 +1,50 @@
+import { messageOf } from "../contract/errors.ts";
+import { HOUR_MS } from "../contract/units.ts";
+import { type Charge, Corral, type CreateOptions, Sandbox, type SandboxInfo } from "../sdk/node.ts";
+import type { CommandFlags, SandboxFlags } from "./flags.ts";
+import { cents, note } from "./output.ts";
+import type { Interrupts } from "./signals.ts";
+
+/** Time to copy files around a command that uses all of its timeout. */
+const SPARE_MS = 5 * 60_000;
+
+export type Closed = SandboxInfo & Charge;
+
+export function createOptions(flags: SandboxFlags): CreateOptions {
+  const { template, isolation, vcpus, memoryMib, diskMib, network, metadata, env, maxCostCents, intent } = flags;
+  const shape = { template, isolation, vcpus, memoryMib, diskMib };
+  return { ...shape, lifetimeMs: flags.lifetime, network, metadata, env, maxCostCents, intent };
+}
+
+/** Creates a sandbox. A signal during the call waits for its id, so that the caller can close it. */
+export async function createSandbox(options: CreateOptions, interrupts: Interrupts): Promise<Sandbox> {
+  const client = new Corral();
+  // A first run may spend minutes on starting the server, and that part can be left at once.
+  await client.health({ signal: interrupts.signal });
+  return Sandbox.create({ ...options, client });
+}
+
+export function printReceipt({ sandboxId, costCents, createdAt, endedAt, transactionId }: Closed): void {
+  const seconds = (Date.parse(endedAt ?? createdAt) - Date.parse(createdAt)) / 1000;
+  note(`charged ${cents(costCents)} for ${seconds.toFixed(2)} s (sandbox ${sandboxId}, transaction ${transactionId})`);
+}
+
+/** Runs `work` in a new sandbox, which is closed however that ends. */
+export async function inTemporarySandbox(
+  flags: SandboxFlags & CommandFlags,
+  interrupts: Interrupts,
+  work: (sandbox: Sandbox) => Promise<number>,
+  onClosed: (closed: Closed) => void,
+): Promise<number> {
+  const options = createOptions(flags);
+  // The default lifetime must not undercut a longer timeout.
+  if (flags.timeout && flags.timeout + SPARE_MS > HOUR_MS) options.lifetimeMs ??= flags.timeout + SPARE_MS;
+  const sandbox = await createSandbox(options, interrupts);
+  try {
+    return await work(sandbox);
+  } finally {
+    await sandbox.close().then(onClosed, (error) => {
+      note(`${messageOf(error)}\nThe sandbox may run until its lifetime ends. To end it: corral kill ${sandbox.id}`);
+    });
+  }
+}
