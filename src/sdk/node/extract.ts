@@ -1,7 +1,7 @@
 /** Unpacks an archive that a hostile guest made. Nothing may be written outside the folder or through a link. */
 import { lstat, mkdir, rm, symlink } from "node:fs/promises";
 import { join, win32 } from "node:path";
-import { ReadEntry, Unpack } from "tar";
+import { Header, ReadEntry, Unpack } from "tar";
 import { CorralError } from "../../contract/errors.ts";
 import { LIMITS } from "../../contract/limits.ts";
 import type { TransferSummary } from "../files.ts";
@@ -67,6 +67,10 @@ async function feed(archive: AsyncIterable<Uint8Array>, unpack: Unpack, failed: 
     unpack.once("finish", settle).once("abort", settle).on("error", settle);
   });
   unpack.on("drain", () => wake()).once("eof", () => (sawEnd = true));
+  // Led by an entry of ours, the archive is never taken for a compressed one, nor refused for being empty.
+  const lead = Buffer.alloc(512);
+  new Header({ type: "Directory", path: "./", size: 0 }).encode(lead);
+  unpack.write(lead);
   try {
     for await (const chunk of archive) {
       // The parser would keep in memory whatever follows the archive's end.
@@ -111,8 +115,8 @@ export async function extract(archive: AsyncIterable<Uint8Array>, folder: string
     return false;
   };
 
-  const unpack = new Unpack({ cwd: folder, filter, preserveOwner: false, brotli: false, zstd: false });
-  unpack.on("error", (error) => (failure ??= error));
+  const unpack = new Unpack({ cwd: folder, filter, preserveOwner: false });
+  unpack.on("error", (error) => (failure ??= error.code?.startsWith("TAR_") ? damaged(error.message) : error));
   unpack.on("warn", (_code: string, message: string, data: { entry?: ReadEntry; code?: string }) => {
     if (data.code === "TAR_SYMLINK_ERROR" && data.entry) {
       summary.entries -= 1;

@@ -1,0 +1,78 @@
+/** What the CLI does before it needs a server. */
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { expect, test } from "vitest";
+import { guestLocation, splitCopyIn, splitCopyOut } from "../../src/cli/locations.ts";
+import { standIn, temporaryFolder } from "../sdk/support.ts";
+import { cliWith, ROOT } from "./support.ts";
+
+async function cliWithNoServer() {
+  const { url, stop } = await standIn(() => {});
+  await stop();
+  return cliWith(() => ({ CORRAL_URL: url, CORRAL_API_KEY: "key" })).corral;
+}
+
+test("--version and --help", async () => {
+  const corral = await cliWithNoServer();
+  const { version } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+  expect(await corral(["--version"])).toMatchObject({ code: 0, stdout: `${version}\n` });
+  expect(await corral(["exec", "abc", "--help"])).toMatchObject({ code: 0, stdout: expect.stringMatching(/--detach/) });
+});
+
+test("the manual has every command and flag", async () => {
+  const corral = await cliWithNoServer();
+  const manual = readFileSync(join(ROOT, "docs/cli.md"), "utf8");
+  const names = (await corral(["--help"])).stdout.match(/(?<=^ {2})(?!corral |help )[a-z]+(?= )/gm) ?? [];
+  expect(names).toContain("run");
+  for (const name of names) {
+    expect(manual).toContain(`corral ${name}`);
+    for (const flag of (await corral([name, "--help"])).stdout.match(/--[a-z-]+/g) ?? [])
+      expect(manual).toContain(flag);
+  }
+});
+
+test.each([
+  [["rnu"], "Did you mean run?"],
+  [["run"], "missing required argument"],
+  [["run", "--timeout", "soon", "true"], "30s"],
+  [["run", "--max-cost-cents", "", "true"], "number of cents"],
+  [["run", "--env", "NOT_SET_HERE", "true"], "is not set"],
+  [["run", "--copy-in", "no-such-file", "true"], "file_not_found"],
+  [["exec", "abc", "--nope", "true"], "unknown option '--nope'"],
+  [["exec", "abc", "--"], "missing required argument"],
+  [["cp", "here", "there"], "ID:PATH"],
+  [["shell"], "needs a terminal"],
+  [["shell", "abc", "--memory-mib", "512"], "--memory-mib describes a new sandbox"],
+  [["run", "true"], "connection_failed"],
+])("%j exits 125 and says why", async (args, reason) => {
+  const corral = await cliWithNoServer();
+  expect(await corral(args)).toMatchObject({ code: 125, stdout: "", stderr: expect.stringContaining(reason) });
+});
+
+test("with --json an error is JSON too", async () => {
+  const { stdout } = await (await cliWithNoServer())(["ls", "--json"]);
+  expect(JSON.parse(stdout)).toMatchObject({ ok: false, error: "connection_failed" });
+});
+
+test("a client command loads no package but commander", async () => {
+  const folder = temporaryFolder();
+  const hooks = `export function resolve(name, context, next) {
+    if (!/^(node:|file:|[./]|commander$)/.test(name)) throw new Error("loaded " + name);
+    return next(name, context);
+  }`;
+  writeFileSync(join(folder, "hooks.mjs"), hooks);
+  writeFileSync(join(folder, "on.mjs"), '(await import("node:module")).register("./hooks.mjs", import.meta.url);');
+  const env = { NODE_OPTIONS: `--import=${pathToFileURL(join(folder, "on.mjs"))}` };
+  expect((await (await cliWithNoServer())(["run", "true"], { env })).stderr).toContain("[connection_failed]");
+});
+
+test("a colon separates the two sides, except after a Windows drive", () => {
+  expect(guestLocation("abc:/tmp/a:b", "win32")).toEqual({ id: "abc", path: "/tmp/a:b" });
+  expect(guestLocation("abc:", "linux")).toEqual({ id: "abc", path: "." });
+  for (const local of ["c:\\data", "C:/data", "./abc:d"]) expect(guestLocation(local, "win32")).toBeUndefined();
+  expect(splitCopyIn("C:\\data", "win32")).toEqual({ local: "C:\\data" });
+  expect(splitCopyIn("C:\\data:/tmp", "win32")).toEqual({ local: "C:\\data", guest: "/tmp" });
+  expect(splitCopyIn("a:b", "linux")).toEqual({ local: "a", guest: "b" });
+  expect(splitCopyOut("out:C:\\results")).toEqual({ guest: "out", local: "C:\\results" });
+});
