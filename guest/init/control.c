@@ -41,7 +41,7 @@ static void resize(struct process *process, struct frame *request) {
 static void list_processes(struct frame *request) {
   for (struct process *process = processes; process; process = process->next) {
     if (process->released) continue;
-    size_t start = frame_begin(&link_out, F_ITEM, request->ref);
+    size_t start = frame_begin(&link_out, OP_ITEM, request->ref);
     put_u64(&link_out, process->id);
     put_u32(&link_out, process->pid);
     put_u32(&link_out, process->terminal);
@@ -65,7 +65,7 @@ static void open_file_connection(struct frame *request) {
 }
 
 static void census(struct frame *request) {
-  size_t start = frame_begin(&link_out, F_OK, request->ref);
+  size_t start = frame_begin(&link_out, OP_OK, request->ref);
   put_u32(&link_out, tree_census());
   frame_end(&link_out, start);
 }
@@ -77,7 +77,7 @@ static void kill_largest(struct frame *request) {
     process->killed_bytes = largest.resident_bytes;
     memcpy(process->killed_name, largest.name, sizeof process->killed_name);
   }
-  size_t start = frame_begin(&link_out, F_OK, request->ref);
+  size_t start = frame_begin(&link_out, OP_OK, request->ref);
   put_u64(&link_out, largest.resident_bytes);
   frame_end(&link_out, start);
 }
@@ -86,28 +86,28 @@ static void handle_for_process(struct frame *request) {
   struct process *process = process_find(take_u64(request));
   if (!process) return put_fail(&link_out, request->ref, STEP_PROCESS, ESRCH);
   switch (request->type) {
-    case F_ATTACH: return output_attach(process, request);
-    case F_STDIN: return process_feed(process, request);
-    case F_SIGNAL: return send_signal(process, request);
-    case F_RESIZE: return resize(process, request);
-    case F_RELEASE: process->released = true;
+    case OP_ATTACH: return output_attach(process, request);
+    case OP_STDIN: return process_feed(process, request);
+    case OP_SIGNAL: return send_signal(process, request);
+    case OP_RESIZE: return resize(process, request);
+    case OP_RELEASE: process->released = true;
   }
 }
 
 void control_handle(struct frame *request) {
   switch (request->type) {
-    case F_SPAWN: return process_spawn(request);
-    case F_ATTACH:
-    case F_STDIN:
-    case F_SIGNAL:
-    case F_RESIZE:
-    case F_RELEASE: return handle_for_process(request);
-    case F_CREDIT: return output_credit(request->ref, take_u32(request));
-    case F_DETACH: return output_detach(request->ref);
-    case F_PROCESSES: return list_processes(request);
-    case F_DIAL: return open_file_connection(request);
-    case F_CENSUS: return census(request);
-    case F_KILL_LARGEST: return kill_largest(request);
+    case OP_SPAWN: return process_spawn(request);
+    case OP_ATTACH:
+    case OP_STDIN:
+    case OP_SIGNAL:
+    case OP_RESIZE:
+    case OP_RELEASE: return handle_for_process(request);
+    case OP_CREDIT: return output_credit(request->ref, take_u32(request));
+    case OP_DETACH: return output_detach(request->ref);
+    case OP_PROCESSES: return list_processes(request);
+    case OP_DIAL: return open_file_connection(request);
+    case OP_CENSUS: return census(request);
+    case OP_KILL_LARGEST: return kill_largest(request);
     default: return put_fail(&link_out, request->ref, STEP_OTHER, ENOSYS);
   }
 }

@@ -29,7 +29,7 @@ static int put_entry(int folder, const char *name, const char *shown_as, int fla
   char target[PATH_MAX] = "";
   if (fstatat(folder, name, &status, flags)) return errno;
   if (S_ISLNK(status.st_mode) && readlinkat(folder, name, target, sizeof target - 1) < 0) return errno;
-  size_t start = frame_begin(&out, F_ITEM, 0);
+  size_t start = frame_begin(&out, OP_ITEM, 0);
   put_string(&out, shown_as);
   put_u32(&out, status.st_mode);
   put_u32(&out, status.st_uid);
@@ -72,7 +72,7 @@ static int read_file(const char *path) {
   int error = fstat(fd, &status) ? errno : require_regular(&status);
   if (!error) error = put_entry(fd, "", path, AT_EMPTY_PATH);
   for (ssize_t count = 1; !error && count;) {
-    size_t start = frame_begin(&out, F_DATA, 0);
+    size_t start = frame_begin(&out, OP_DATA, 0);
     buffer_reserve(&out, CHUNK_BYTES);
     count = read(fd, out.bytes + out.length, CHUNK_BYTES);
     if (count < 0) error = errno;
@@ -113,7 +113,7 @@ static int make_folder(const char *path, uint32_t mode) {
 static int receive_content(int fd) {
   struct frame frame;
   while (receive_frame(host, &in, &frame)) {
-    if (frame.type == F_COMMIT) return 0;
+    if (frame.type == OP_COMMIT) return 0;
     if (!write_all(fd, frame.at, frame.left)) return errno;
   }
   return ECONNRESET;
@@ -179,15 +179,15 @@ static int perform(struct frame *request) {
   uint64_t modified_ms = take_u64(request);
   if (request->bad || !*path) return EINVAL;
   switch (request->type) {
-    case F_STAT: return put_path_entry(path, option ? 0 : AT_SYMLINK_NOFOLLOW);
-    case F_LIST: return list(path);
-    case F_READ: return read_file(path);
-    case F_WRITE: return write_file(path, option, modified_ms);
-    case F_MKDIR: return make_folder(path, option);
-    case F_MOVE: return move(path, other);
-    case F_REMOVE: return remove_path(path, option);
-    case F_LINK: return make_link(path, other, option);
-    case F_WATCH: return watch_serve(host, path, option);
+    case OP_STAT: return put_path_entry(path, option ? 0 : AT_SYMLINK_NOFOLLOW);
+    case OP_LIST: return list(path);
+    case OP_READ: return read_file(path);
+    case OP_WRITE: return write_file(path, option, modified_ms);
+    case OP_MKDIR: return make_folder(path, option);
+    case OP_MOVE: return move(path, other);
+    case OP_REMOVE: return remove_path(path, option);
+    case OP_LINK: return make_link(path, other, option);
+    case OP_WATCH: return watch_serve(host, path, option);
     default: return ENOSYS;
   }
 }
@@ -198,7 +198,7 @@ void files_serve(int connection, const struct account *account) {
   struct frame request;
   while (receive_frame(host, &in, &request)) {
     // What is left of an upload that has already failed.
-    if (request.type == F_DATA || request.type == F_COMMIT) continue;
+    if (request.type == OP_DATA || request.type == OP_COMMIT) continue;
     account_enter_home(owner);
     int error = perform(&request);
     if (error) put_fail(&out, 0, STEP_OTHER, error);

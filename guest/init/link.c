@@ -32,7 +32,7 @@ int link_dial(uint32_t channel) {
   int on = 1;
   setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   struct buffer hello = {0};
-  size_t start = frame_begin(&hello, F_HELLO, channel);
+  size_t start = frame_begin(&hello, OP_HELLO, channel);
   put_u32(&hello, PROTOCOL_VERSION);
   put_string(&hello, link_token);
   frame_end(&hello, start);

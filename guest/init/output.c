@@ -8,12 +8,10 @@
 #include "link.h"
 #include "loop.h"
 
-#define RING_BYTES (8 * 1024 * 1024)
 #define FIRST_RING_BYTES 4096
 // How far a command may run ahead of its reader. The rest of the ring is history, from which a reader
 // whose connection dropped gets back the bytes that were on their way to it.
 #define LEAD_BYTES (256 * 1024)
-#define HISTORY_BYTES (RING_BYTES - LEAD_BYTES)
 // Past this, a command that nobody reads runs freely and its oldest output is overwritten.
 #define UNATTENDED_GRACE_MS 30000
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -73,7 +71,7 @@ bool output_has_readers(const struct process *process) {
 }
 
 static uint64_t oldest_kept(const struct stream *stream) {
-  return stream->written > RING_BYTES ? stream->written - RING_BYTES : 0;
+  return stream->written - MIN(stream->written, stream->process->ring_bytes);
 }
 
 // How much can be read from the pipe before bytes that someone may still want are overwritten.
@@ -88,8 +86,8 @@ static size_t room_bytes(const struct stream *stream) {
   } else if (!process->released && monotonic_ms() < process->unattended_since_ms + UNATTENDED_GRACE_MS) {
     slowest = stream->delivered;
   }
-  if (slowest >= UINT64_MAX - RING_BYTES) return CHUNK_BYTES;
-  uint64_t limit = (slowest > HISTORY_BYTES ? slowest - HISTORY_BYTES : 0) + RING_BYTES;
+  if (slowest == UINT64_MAX) return CHUNK_BYTES;
+  uint64_t limit = slowest + LEAD_BYTES > process->ring_bytes ? slowest + LEAD_BYTES : process->ring_bytes;
   return limit > stream->written ? MIN(limit - stream->written, CHUNK_BYTES) : 0;
 }
 
@@ -99,9 +97,10 @@ static bool is_closed(ssize_t read_result) {
 
 static void read_pipe(void *subject) {
   struct stream *stream = subject;
+  size_t ring_bytes = stream->process->ring_bytes;
   // The ring grows until it is whole, and only then wraps, so an offset's place in it never moves.
-  if (stream->written == stream->capacity && stream->capacity < RING_BYTES) {
-    stream->capacity = stream->capacity ? MIN(stream->capacity * 8, RING_BYTES) : FIRST_RING_BYTES;
+  if (stream->written == stream->capacity && stream->capacity < ring_bytes) {
+    stream->capacity = stream->capacity ? MIN(stream->capacity * 8, ring_bytes) : FIRST_RING_BYTES;
     stream->ring = must_realloc(stream->ring, stream->capacity);
   }
   size_t at = stream->written % stream->capacity;
@@ -151,7 +150,7 @@ static bool send_chunk(struct reader *reader, int index) {
 
   size_t at = offset % stream->capacity;
   size_t length = MIN(MIN(end - offset, stream->capacity - at), CHUNK_BYTES);
-  size_t start = frame_begin(&link_out, F_DATA, reader->ref);
+  size_t start = frame_begin(&link_out, OP_DATA, reader->ref);
   put_u32(&link_out, index);
   put_u64(&link_out, offset);
   put_bytes(&link_out, stream->ring + at, length);
@@ -171,7 +170,7 @@ static void serve_readers(void) {
     caught_up &= send_chunk(reader, !first);
     if (!caught_up && reader->credit_bytes > 0 && link_out.length <= CHUNK_BYTES) loop_wake_at(0);
     if (!caught_up || !process_is_finished(reader->process)) continue;
-    size_t start = frame_begin(&link_out, F_EXIT, reader->ref);
+    size_t start = frame_begin(&link_out, OP_EXIT, reader->ref);
     process_put_status(&link_out, reader->process);
     frame_end(&link_out, start);
     output_detach(reader->ref);

@@ -14,7 +14,6 @@
 // A pipe still open at exit may belong to a `>(filter)` about to finish, or to a daemon that never will.
 #define LINGER_MS 50
 #define KEPT_FINISHED 128
-#define KEPT_FINISHED_BYTES (32 * 1024 * 1024)
 // A command that has just finished is about to be collected, however many finished with it.
 #define KEPT_AT_LEAST_MS 5000
 
@@ -110,7 +109,7 @@ static void forget_old_processes(int64_t now_ms) {
     bool forget = false;
     if (process_is_finished(process) && !output_has_readers(process)) {
       finished_bytes += process->streams[STDOUT].capacity + process->streams[STDERR].capacity;
-      bool surplus = ++finished > KEPT_FINISHED || finished_bytes > KEPT_FINISHED_BYTES;
+      bool surplus = ++finished > KEPT_FINISHED || finished_bytes > STREAMS * process->ring_bytes;
       forget = process->released || (surplus && now_ms > process->linger_until_ms + KEPT_AT_LEAST_MS);
     }
     if (!forget) {

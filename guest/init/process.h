@@ -30,6 +30,8 @@ struct process {
   char killed_name[32];
   uint64_t killed_bytes;
   int64_t timeout_at_ms, linger_until_ms, unattended_since_ms;
+  // How much of each stream is kept.
+  uint32_t ring_bytes;
   struct stream streams[STREAMS];
   int stdin_fd;
   // The one write in progress. Its nonce makes it safe to repeat after the link broke.

@@ -18,7 +18,7 @@ enum { WITH_STDIN = 1, WITH_TERMINAL = 2 };
 
 struct launch {
   uint64_t id;
-  uint32_t flags;
+  uint32_t flags, timeout_ms, ring_bytes;
   struct winsize size;
   struct account account;
   char *cwd, **argv, **env;
@@ -90,7 +90,7 @@ static void close_all(int fds[3]) {
     if (fds[i] >= 0) close(fds[i]);
 }
 
-static struct process *start(struct launch *launch, uint32_t timeout_ms, const char *label) {
+static struct process *start(struct launch *launch, const char *label) {
   bool terminal = launch->flags & WITH_TERMINAL;
   pid_t pid = (terminal ? open_terminal(launch) : open_pipes(launch)) ? start_child(launch) : -1;
   if (pid < 0) launch->error = errno;
@@ -111,7 +111,8 @@ static struct process *start(struct launch *launch, uint32_t timeout_ms, const c
       .pid = pid,
       .terminal = terminal,
       .started_unix_ms = now.tv_sec * 1000ULL + now.tv_nsec / 1000000,
-      .timeout_at_ms = timeout_ms ? monotonic_ms() + timeout_ms : 0,
+      .timeout_at_ms = launch->timeout_ms ? monotonic_ms() + launch->timeout_ms : 0,
+      .ring_bytes = launch->ring_bytes,
       .unattended_since_ms = monotonic_ms(),
       .stdin_fd = launch->ours[0],
   };
@@ -127,7 +128,8 @@ void process_spawn(struct frame *request) {
   launch.flags = take_u32(request);
   launch.size.ws_col = take_u32(request);
   launch.size.ws_row = take_u32(request);
-  uint32_t timeout_ms = take_u32(request);
+  launch.timeout_ms = take_u32(request);
+  launch.ring_bytes = take_u32(request);
   char *user = take_string(request);
   launch.cwd = take_string(request);
   char *label = take_string(request);
@@ -143,13 +145,13 @@ void process_spawn(struct frame *request) {
     launch.error = ENOENT;
   } else if (!process) {
     account_add_variables(&launch.account, launch.env);
-    process = start(&launch, timeout_ms, label);
+    process = start(&launch, label);
   }
   free(launch.argv);
   free(launch.env);
 
   if (launch.error) return put_fail(&link_out, request->ref, launch.failed_step, launch.error);
-  size_t reply = frame_begin(&link_out, F_OK, request->ref);
+  size_t reply = frame_begin(&link_out, OP_OK, request->ref);
   put_u32(&link_out, process->pid);
   frame_end(&link_out, reply);
 }

@@ -81,7 +81,7 @@ static void put_request(struct buffer *out, const struct options *options, char 
     exit(1);
   }
 
-  size_t start = frame_begin(out, F_SPAWN, 0);
+  size_t start = frame_begin(out, OP_SPAWN, 0);
   put_string(out, options->user + (*options->user == '#'));
   put_string(out, getcwd(cwd, sizeof cwd) ?: "");
   put_u32(out, options->login);

@@ -25,7 +25,7 @@ static int path_count;
 static const char *only_name;
 
 static void report(enum change change, const char *path) {
-  size_t start = frame_begin(&out, F_ITEM, 0);
+  size_t start = frame_begin(&out, OP_ITEM, 0);
   put_u32(&out, change);
   put_string(&out, path);
   frame_end(&out, start);

@@ -56,10 +56,10 @@ void frame_end(struct buffer *out, size_t start) {
   memcpy(out->bytes + start, &payload_bytes, sizeof payload_bytes);
 }
 
-void put_ok(struct buffer *out, uint32_t ref) { frame_end(out, frame_begin(out, F_OK, ref)); }
+void put_ok(struct buffer *out, uint32_t ref) { frame_end(out, frame_begin(out, OP_OK, ref)); }
 
 void put_fail(struct buffer *out, uint32_t ref, enum failed_step step, int error) {
-  size_t start = frame_begin(out, F_FAIL, ref);
+  size_t start = frame_begin(out, OP_FAIL, ref);
   put_u32(out, step);
   put_u32(out, error);
   frame_end(out, start);

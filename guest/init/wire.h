@@ -11,12 +11,12 @@
 
 enum frame_type {
   // Either way, or from the guest.
-  F_HELLO = 1, F_OK, F_FAIL, F_ITEM, F_DATA, F_EXIT,
+  OP_HELLO = 1, OP_OK, OP_FAIL, OP_ITEM, OP_DATA, OP_EXIT,
   // From the host, on the control connection.
-  F_SPAWN = 16, F_ATTACH, F_CREDIT, F_DETACH, F_STDIN, F_SIGNAL, F_RESIZE, F_PROCESSES, F_RELEASE, F_DIAL, F_CENSUS,
-  F_KILL_LARGEST,
+  OP_SPAWN = 16, OP_ATTACH, OP_CREDIT, OP_DETACH, OP_STDIN, OP_SIGNAL, OP_RESIZE, OP_PROCESSES, OP_RELEASE,
+  OP_DIAL, OP_CENSUS, OP_KILL_LARGEST,
   // From the host, on a file connection.
-  F_STAT = 48, F_LIST, F_READ, F_WRITE, F_COMMIT, F_MKDIR, F_MOVE, F_REMOVE, F_LINK, F_WATCH,
+  OP_STAT = 48, OP_LIST, OP_READ, OP_WRITE, OP_COMMIT, OP_MKDIR, OP_MOVE, OP_REMOVE, OP_LINK, OP_WATCH,
 };
 
 // Which part of a request a FAIL's errno is about.

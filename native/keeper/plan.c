@@ -24,7 +24,7 @@
 #define GATE_FD 9
 
 static char *groups[MAX_GROUPS];
-static int group_count;
+static int group_count, guest_namespace;
 
 static void mount_path(const char *source, const char *target, const char *type, unsigned long flags, const char *data) {
   if (mount(source, target, type, flags, data)) fail("mount", target);
@@ -54,6 +54,10 @@ static void mount_disk(const char *path, const char *target, const char *data) {
   close(file);
 }
 
+static void enter_network(int namespace) {
+  if (setns(namespace, CLONE_NEWNET)) fail("enter", "a network namespace");
+}
+
 static void confine(void) {
   for (int i = 0; i < group_count; i++)
     if (write_file(groups[i], "0")) fail("join", groups[i]);
@@ -65,13 +69,12 @@ static void confine(void) {
   close(GATE_FD);
 }
 
-static void run_program(char **argv, bool in_gate, bool confined) {
+static void run_program(char **argv, bool confined) {
   pid_t pid = fork();
   if (pid == 0) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    if (in_gate && setns(GATE_FD, CLONE_NEWNET)) fail("enter", "the gate's namespace");
     if (confined) confine();
     execvp(argv[0], argv);
     fail("run", argv[0]);
@@ -92,9 +95,10 @@ static _Noreturn void wait_for(const char *pid_path) {
 
 static void run_step(char **words, int count) {
 #define IS(name, least_arguments) (!strcmp(words[0], name) && count > least_arguments)
-  if (IS("run", 1)) run_program(words + 1, false, false);
-  else if (IS("run-in-gate", 1)) run_program(words + 1, true, false);
-  else if (IS("run-confined", 1)) run_program(words + 1, false, true);
+  if (IS("run", 1)) run_program(words + 1, false);
+  else if (IS("run-confined", 1)) run_program(words + 1, true);
+  else if (IS("enter-gate", 0)) enter_network(GATE_FD);
+  else if (IS("leave-gate", 0)) enter_network(guest_namespace);
   else if (IS("cgroup", 1) && group_count < MAX_GROUPS) groups[group_count++] = words[1];
   else if (IS("mount", 3)) mount_path(words[1], words[2], words[1], MS_NOSUID | MS_NODEV, words[3]);
   else if (IS("bind", 2)) mount_path(words[1], words[2], NULL, MS_BIND, NULL);
@@ -122,6 +126,7 @@ void run_plan(int gate_namespace) {
   fcntl(GATE_FD, F_SETFD, 0);
   if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC)) fail("create", "namespaces");
   mount_path(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL);
+  guest_namespace = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
   umask(022);
 
   FILE *plan = fopen("plan", "re");

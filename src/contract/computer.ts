@@ -1,0 +1,70 @@
+/** What can be done inside a sandbox, whoever provides it. Arguments and results are plain data and streams. */
+import type { Command, ExitStatus, ProcessInfo, StreamName, TerminalSize } from "./commands.ts";
+import type { ArchiveSummary, FileEntry, FileTarget, MoveRequest, WatchEvent } from "./files.ts";
+
+export type Bytes = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
+
+export interface Launch {
+  command: Command;
+  cwd?: string | undefined;
+  env: Record<string, string>;
+  user?: string | undefined;
+  timeoutMs?: number | undefined;
+}
+
+export interface Completed {
+  status: ExitStatus;
+  stdout: Buffer;
+  stderr: Buffer;
+  truncated: boolean;
+}
+
+export type Offsets = Record<StreamName, number>;
+
+export type Output =
+  | { type: "data"; stream: StreamName; offset: number; bytes: Buffer }
+  | { type: "gap"; stream: StreamName; offset: number; sizeBytes: number }
+  | { type: "exit"; status: ExitStatus };
+
+export interface Commands {
+  /** Aborting kills the command and all that it started. */
+  run(launch: Launch & { stdin?: Buffer | undefined; maxOutputBytes: number }, signal: AbortSignal): Promise<Completed>;
+  start(launch: Launch & { stdin?: boolean | undefined; terminal?: TerminalSize | undefined }): Promise<ProcessInfo>;
+  list(): Promise<ProcessInfo[]>;
+  /** Ends with the exit. Aborting only stops the reading. */
+  output(processId: string, from: Offsets, signal: AbortSignal): AsyncIterable<Output>;
+  feed(processId: string, input: { bytes: Bytes; close: boolean }, signal: AbortSignal): Promise<void>;
+  signal(processId: string, signal: { name: string; tree: boolean }): Promise<void>;
+  resize(processId: string, size: TerminalSize): Promise<void>;
+}
+
+export interface Files {
+  stat(target: FileTarget): Promise<FileEntry>;
+  list(target: FileTarget, depth: number): Promise<FileEntry[]>;
+  read(target: FileTarget): AsyncIterable<Buffer>;
+  write(target: FileTarget, content: Bytes, mode?: number): Promise<FileEntry>;
+  mkdir(target: FileTarget): Promise<FileEntry>;
+  move(request: MoveRequest): Promise<FileEntry>;
+  remove(target: FileTarget, recursive: boolean): Promise<void>;
+  watch(target: FileTarget, recursive: boolean, signal: AbortSignal): AsyncIterable<WatchEvent>;
+  readArchive(target: FileTarget): AsyncIterable<Buffer>;
+  writeArchive(target: FileTarget, tar: Bytes): Promise<ArchiveSummary>;
+}
+
+export interface Computer {
+  commands: Commands;
+  files: Files;
+}
+
+export interface Shape {
+  vcpus: number;
+  memoryMib: number;
+  diskMib: number;
+}
+
+export interface Condition {
+  crashes: number;
+  lastCrash: string | null;
+  /** Frozen because the host's own disk is nearly full. */
+  starved: boolean;
+}

@@ -1,0 +1,37 @@
+import { readFileSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Shape } from "../contract/computer.ts";
+import type { CgroupPaths } from "./cgroup-layout.ts";
+import type { DISK_FORMAT } from "./disk.ts";
+
+const RECORD_FILE = "box.json";
+
+/** All that a later server needs to take a sandbox over or clean it up. It is written before anything is acquired. */
+export interface BoxRecord {
+  format: 1;
+  disk: typeof DISK_FORMAT;
+  shape: Shape;
+  /** The image that the disk's overlay was made over, which a later set-up does not replace. */
+  imageDir: string;
+  cgroup: CgroupPaths;
+  /** Tells the init's connections from other programs'. It opens nothing outside this sandbox's own link. */
+  token: string;
+  crashes: number;
+  lastCrash: string | null;
+  /** Whether it was running when this was written, so that a death while no server watched is noticed once. */
+  booted: boolean;
+}
+
+export function writeRecord(dir: string, record: BoxRecord): void {
+  writeFileSync(join(dir, `${RECORD_FILE}.new`), JSON.stringify(record));
+  renameSync(join(dir, `${RECORD_FILE}.new`), join(dir, RECORD_FILE));
+}
+
+export function readRecord(dir: string): BoxRecord | undefined {
+  try {
+    const record = JSON.parse(readFileSync(join(dir, RECORD_FILE), "utf8")) as BoxRecord;
+    return record.format === 1 ? record : undefined;
+  } catch {
+    return undefined;
+  }
+}

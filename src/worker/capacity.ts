@@ -1,0 +1,54 @@
+/** A shape is a cap and reserves nothing, so sandboxes are admitted by what the machine really has free. */
+import { statfsSync } from "node:fs";
+import { freemem } from "node:os";
+import { CorralError } from "../contract/errors.ts";
+import { MIB } from "../contract/units.ts";
+import type { Box } from "./box.ts";
+import type { WorkerSettings } from "./settings.ts";
+
+const DISK_CHECK_MS = 250;
+
+function freeDiskMib(home: string): number {
+  const { bavail, bsize } = statfsSync(home);
+  return Math.floor((bavail * bsize) / MIB);
+}
+
+/** Why the machine cannot take another sandbox, if it cannot. */
+export function findShortage(settings: WorkerSettings, sandboxCount: number): CorralError | undefined {
+  const full = (because: string, setting: string) =>
+    new CorralError(
+      "at_capacity",
+      `This machine is full: ${because}. Close a sandbox or try later; the operator's setting is limits.${setting}.`,
+    );
+  if (sandboxCount >= settings.maxSandboxes) return full(`it runs ${sandboxCount} sandboxes`, "max_sandboxes");
+  const memoryMib = Math.floor(freemem() / MIB);
+  if (memoryMib < settings.minFreeMemoryMib)
+    return full(`only ${memoryMib} MiB of memory is free`, "min_free_memory_mib");
+  const diskMib = freeDiskMib(settings.home);
+  if (diskMib < settings.minFreeDiskMib) return full(`only ${diskMib} MiB of disk is free`, "min_free_disk_mib");
+  return undefined;
+}
+
+/**
+ * Disks are sparse, so together they can outgrow the host's. Below the reserve, each sandbox whose disk grows is
+ * frozen until there is room again. Returns how to stop.
+ */
+export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Box>): () => void {
+  const bytesWhenLow = new Map<Box, number>();
+  const timer = setInterval(() => {
+    if (freeDiskMib(settings.home) >= settings.minFreeDiskMib) {
+      for (const box of bytesWhenLow.keys()) box.setStarved(false);
+      bytesWhenLow.clear();
+      return;
+    }
+    for (const box of boxes()) {
+      if (!box.isThawed) continue;
+      const bytes = box.diskBytes();
+      if (!bytesWhenLow.has(box)) bytesWhenLow.set(box, bytes);
+      if (bytes <= (bytesWhenLow.get(box) ?? 0) + 8 * MIB) continue;
+      settings.log.warn({ box: box.name }, "the host's disk is nearly full; froze a sandbox that was filling it");
+      box.setStarved(true);
+    }
+  }, DISK_CHECK_MS).unref();
+  return () => clearInterval(timer);
+}

@@ -1,0 +1,67 @@
+/** Where this machine keeps its control groups. */
+import { existsSync, readFileSync } from "node:fs";
+import { join, relative } from "node:path";
+import { CorralError } from "../contract/errors.ts";
+
+const REQUIRED = ["cpu", "cpuacct", "memory", "pids", "freezer"] as const;
+export type Controller = (typeof REQUIRED)[number];
+
+/** A group's folder in each controller's hierarchy. Under v2 they are all the same folder. */
+export interface CgroupPaths extends Record<Controller, string> {
+  version: 1 | 2;
+  /** Only sets what `nproc` says, so a machine may lack it. */
+  cpuset?: string;
+}
+
+function parseMounts(mountinfo: string) {
+  return mountinfo.split("\n").map((line) => {
+    const [mount = "", filesystem = ""] = line.split(" - ");
+    const [, , , root = "", point = ""] = mount.split(" ");
+    const [type, , options = ""] = filesystem.split(" ");
+    return { root, point, type, options: options.split(",") };
+  });
+}
+
+function unavailable(because: string): CorralError {
+  return new CorralError("not_set_up", `Limits cannot be enforced: ${because}. Run \`corral doctor\` for the fix.`);
+}
+
+/**
+ * The group to create ours in. Under v1 that is the server's own, so that limits put on the server cover its
+ * sandboxes. V2 lets no group hold both processes and limited children, so there it is `v2Parent`.
+ */
+export function findCgroupParent(v2Parent: string): CgroupPaths {
+  const mounts = parseMounts(readFileSync("/proc/self/mountinfo", "utf8"));
+  const memberships = readFileSync("/proc/self/cgroup", "utf8").split("\n");
+  const ownGroup = (controller: string): string | undefined => {
+    const mount = mounts.find(({ type, options }) => type === "cgroup" && options.includes(controller));
+    const line = memberships.find((entry) => entry.split(":")[1]?.split(",").includes(controller));
+    return mount && line && join(mount.point, relative(mount.root, line.split(":").slice(2).join(":")));
+  };
+  const everywhere = (pathOf: (controller: Controller) => string) =>
+    Object.fromEntries(REQUIRED.map((name) => [name, pathOf(name)])) as Record<Controller, string>;
+
+  if (ownGroup("memory")) {
+    const missing = REQUIRED.filter((controller) => !ownGroup(controller));
+    if (missing.length > 0) throw unavailable(`cgroup v1 has no ${missing.join(" or ")} controller here`);
+    return { version: 1, ...everywhere((name) => ownGroup(name) ?? ""), cpuset: ownGroup("cpuset") };
+  }
+  const unified = mounts.find(({ type }) => type === "cgroup2");
+  if (!unified) throw unavailable("no cgroup hierarchy is mounted");
+  const parent = join(unified.point, v2Parent);
+  if (!existsSync(parent)) throw unavailable(`the cgroup ${parent} does not exist`);
+  const offered = readFileSync(join(parent, "cgroup.controllers"), "utf8").trim().split(" ");
+  const missing = ["cpu", "memory", "pids"].filter((controller) => !offered.includes(controller));
+  if (missing.length > 0) throw unavailable(`${parent} has no ${missing.join(" or ")} controller`);
+  return { version: 2, ...everywhere(() => parent), cpuset: offered.includes("cpuset") ? parent : undefined };
+}
+
+export function childOf(parent: CgroupPaths, name: string): CgroupPaths {
+  const { version, ...folders } = parent;
+  const children = Object.entries(folders).map(([controller, folder]) => [controller, folder && join(folder, name)]);
+  return { version, ...Object.fromEntries(children) };
+}
+
+export function foldersOf({ version: _, ...folders }: CgroupPaths): string[] {
+  return [...new Set(Object.values(folders))].filter((folder) => folder !== undefined);
+}

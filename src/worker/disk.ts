@@ -1,0 +1,44 @@
+/**
+ * A sandbox's disk, format `ext4-loop-1`: one sparse ext4 file, holding `home` and the overlay's `upper` and `work`.
+ * Only the host's kernel ever writes the file system; the guest reaches it through gVisor's file server.
+ */
+import { statSync, truncateSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { MIB } from "../contract/units.ts";
+import type { Step } from "./keeper.ts";
+
+export const DISK_FORMAT = "ext4-loop-1";
+const DISK_FILE = "disk.img";
+export const ROOT_MOUNT = "root";
+export const HOME_MOUNT = "disk/home";
+
+export function createDiskFile(dir: string, sizeMib: number): void {
+  writeFileSync(join(dir, DISK_FILE), "", { mode: 0o600 });
+  truncateSync(join(dir, DISK_FILE), sizeMib * MIB);
+}
+
+/** What the disk takes on the host. */
+export function diskUsageBytes(dir: string): number {
+  return (statSync(join(dir, DISK_FILE), { throwIfNoEntry: false })?.blocks ?? 0) * 512;
+}
+
+/** Steps that mount the disk over `imageDir`, formatting it first if it is new. */
+export function diskSteps(imageDir: string, isNew: boolean): Step[] {
+  // A sparse file reads as zeroes, so nothing that ext4 would zero or back up needs writing.
+  const extended = "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0";
+  const format = ["run", "mkfs.ext4", "-qF", "-b", "4096", "-m", "0", "-O", "sparse_super2,^resize_inode"];
+  const furnishHome = [
+    ["run", "cp", "-RT", "image/etc/skel", HOME_MOUNT],
+    ["run", "chown", "-R", "1000:1000", HOME_MOUNT],
+  ];
+  return [
+    ...(isNew ? [[...format, "-E", extended, DISK_FILE]] : []),
+    ["mkdir", "image", "disk", ROOT_MOUNT],
+    ["bind", imageDir, "image"],
+    // `discard` gives the space of deleted files back to the host.
+    ["disk", DISK_FILE, "disk", "discard,noinit_itable,errors=remount-ro"],
+    ["mkdir", "disk/upper", "disk/work", HOME_MOUNT],
+    ...(isNew ? furnishHome : []),
+    ["mount", "overlay", ROOT_MOUNT, "lowerdir=image,upperdir=disk/upper,workdir=disk/work,index=off,metacopy=off"],
+  ];
+}

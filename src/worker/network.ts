@@ -1,0 +1,45 @@
+/** The one link between a guest's network namespace and its gate's. Neither has any other. */
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { GATE_ADDRESS, GATE_MAC, GUEST_ADDRESS, GUEST_MAC, PREFIX_LENGTH } from "../gate/addresses.ts";
+import type { Step } from "./keeper.ts";
+
+/** The keeper leaves the gate's namespace open on this descriptor. */
+const GATE_NAMESPACE = "/proc/self/fd/9";
+
+const GUEST_SIDE = `
+link add eth0 address ${GUEST_MAC} type veth peer name gate address ${GATE_MAC} netns ${GATE_NAMESPACE}
+address add ${GUEST_ADDRESS}/${PREFIX_LENGTH} dev eth0
+link set lo up
+link set eth0 up
+route add default via ${GATE_ADDRESS}
+neighbour add ${GATE_ADDRESS} lladdr ${GATE_MAC} dev eth0 nud permanent
+`;
+
+// Whatever address the guest asks for is taken as the gate's own, so what nothing listens for is refused at once.
+// The neighbour is fixed because a frozen guest answers no ARP.
+const GATE_SIDE = `
+address add ${GATE_ADDRESS}/${PREFIX_LENGTH} dev gate
+link set lo up
+link set gate up
+neighbour add ${GUEST_ADDRESS} lladdr ${GUEST_MAC} dev gate nud permanent
+rule add iif gate table 100
+route add local default dev lo table 100
+`;
+
+export function networkSteps(dir: string): Step[] {
+  writeFileSync(join(dir, "guest.ip"), GUEST_SIDE);
+  writeFileSync(join(dir, "gate.ip"), GATE_SIDE);
+  return [
+    ["write", "/proc/sys/net/ipv6/conf/default/disable_ipv6", "1"],
+    ["run", "ip", "-batch", "guest.ip"],
+    ["enter-gate"],
+    // A new namespace copies these from the host's, where they may be set otherwise.
+    ...["all", "gate"].map((device) => ["write", `/proc/sys/net/ipv4/conf/${device}/rp_filter`, "0"]),
+    ["write", "/proc/sys/net/ipv4/icmp_ratelimit", "0"],
+    ["write", "/proc/sys/net/ipv4/icmp_echo_ignore_all", "1"],
+    ["write", "/proc/sys/net/ipv6/conf/all/disable_ipv6", "1"],
+    ["run", "ip", "-batch", "gate.ip"],
+    ["leave-gate"],
+  ];
+}

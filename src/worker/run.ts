@@ -1,0 +1,96 @@
+import { readFileSync } from "node:fs";
+import type { Server } from "node:net";
+import { join } from "node:path";
+import { CorralError, messageOf } from "../contract/errors.ts";
+import { MIB } from "../contract/units.ts";
+import { LINK_PORT } from "../gate/addresses.ts";
+import type { BoxRecord } from "./box-record.ts";
+import { Cgroup } from "./cgroup.ts";
+import { BOOT_LOG, Keeper } from "./keeper.ts";
+import { Op } from "./link/frames.ts";
+import { Link } from "./link/link.ts";
+import { guardMemory } from "./memory-guard.ts";
+import { hostLimits, OVERHEAD_BYTES, prepareBoot } from "./runtimes/gvisor.ts";
+import type { WorkerSettings } from "./settings.ts";
+
+function bootFailure(dir: string, cause: unknown): CorralError {
+  const detail = readFileSync(join(dir, BOOT_LOG), "utf8").trim().slice(-600) || messageOf(cause);
+  const message = `The sandbox could not boot: ${detail.replaceAll("\n", "; ")}. Run \`corral doctor\` on the server.`;
+  return new CorralError("sandbox_unavailable", message, { cause });
+}
+
+/** A sandbox from one boot until it dies: its keeper, its link, and its freezer. */
+export class Run {
+  readonly keeper: Keeper;
+  readonly link: Link;
+  readonly #cgroup: Cgroup;
+  readonly #memoryMib: number;
+  readonly #hitsAtStart: { memory: number; pids: number };
+  /** Undefined where the keeper may have changed it. */
+  #isFrozen: boolean | undefined;
+  #stopGuard: (() => void) | undefined;
+
+  private constructor([keeper, listener]: [Keeper, Server], record: BoxRecord) {
+    this.keeper = keeper;
+    this.link = new Link(listener, record.token);
+    this.#cgroup = new Cgroup(record.cgroup);
+    this.#memoryMib = record.shape.memoryMib;
+    this.#hitsAtStart = this.#cgroup.limitHits();
+    keeper.onFreeze(() => {
+      this.#isFrozen = undefined;
+    });
+  }
+
+  /** Resolves once the init has answered. A failure leaves no process behind. */
+  static async boot(settings: WorkerSettings, dir: string, record: BoxRecord, isFirst: boolean): Promise<Run> {
+    const cgroup = new Cgroup(record.cgroup);
+    cgroup.create(hostLimits(record.shape, settings.maxProcesses));
+    cgroup.setFrozen(false);
+    cgroup.confineToCpus(record.shape.vcpus);
+    const plan = prepareBoot({ ...settings, ...record, dir, isFirst }, cgroup);
+    let run: Run | undefined;
+    try {
+      run = new Run(await Keeper.boot({ ...settings, dir }, cgroup, plan, LINK_PORT), record);
+      const died = run.keeper.gone.then(() => Promise.reject(new Error("it exited")));
+      await Promise.race([run.link.call(Op.census), died]);
+      cgroup.confineToCpus();
+      return run;
+    } catch (cause) {
+      const failure = bootFailure(dir, cause);
+      await run?.end(failure);
+      throw failure;
+    }
+  }
+
+  static async adopt(settings: WorkerSettings, dir: string, record: BoxRecord): Promise<Run> {
+    return new Run(await Keeper.adopt({ ...settings, dir }, LINK_PORT), record);
+  }
+
+  setFrozen(isFrozen: boolean): void {
+    if (isFrozen !== this.#isFrozen) this.#cgroup.setFrozen(isFrozen);
+    this.#isFrozen = isFrozen;
+    if (isFrozen) this.#stopGuarding();
+    else this.#stopGuard ??= guardMemory(this.#cgroup, this.link, this.#memoryMib * MIB + OVERHEAD_BYTES);
+  }
+
+  /** Why it died, as far as the host can tell. */
+  causeOfDeath(): string {
+    const hits = this.#cgroup.exists ? this.#cgroup.limitHits() : this.#hitsAtStart;
+    if (hits.memory > this.#hitsAtStart.memory) {
+      return `it took more than its ${this.#memoryMib} MiB of memory faster than the greedy process could be stopped`;
+    }
+    return hits.pids > this.#hitsAtStart.pids ? "it started too many processes" : "its kernel or its init was killed";
+  }
+
+  /** Fails all that is under way with `error`, and resolves when nothing of this run is left. */
+  end(error: Error): Promise<void> {
+    this.#stopGuarding();
+    this.link.close(error);
+    return this.keeper.kill();
+  }
+
+  #stopGuarding(): void {
+    this.#stopGuard?.();
+    this.#stopGuard = undefined;
+  }
+}

@@ -1,0 +1,138 @@
+/** How a gVisor sandbox is put together. */
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Shape } from "../../contract/computer.ts";
+import { KIB, MIB } from "../../contract/units.ts";
+import { GATE_ADDRESS, LINK_PORT } from "../../gate/addresses.ts";
+import type { Cgroup, CgroupLimits } from "../cgroup.ts";
+import { diskSteps, HOME_MOUNT, ROOT_MOUNT } from "../disk.ts";
+import type { Step } from "../keeper.ts";
+import { networkSteps } from "../network.ts";
+
+/** The sandbox's folder appears here in its own mount namespace, which keeps paths short and the home's name hidden. */
+const STAGE = "/run/corral";
+/** gVisor's own memory, which is not held against the guest. */
+export const OVERHEAD_BYTES = 32 * MIB;
+const OPEN_FILES = 65_536;
+
+// What root can do in a container. Without CAP_SYS_ADMIN it cannot mount a larger /tmp or pass the process limit.
+const ROOT_CAPABILITIES = [
+  ...["AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE", "SETFCAP"],
+  ...["SETGID", "SETPCAP", "SETUID", "SYS_CHROOT", "SYS_PTRACE"],
+];
+const INIT_CAPABILITIES = [...ROOT_CAPABILITIES, "SYS_RESOURCE"].map((name) => `CAP_${name}`);
+
+export interface Boot {
+  dir: string;
+  shape: Shape;
+  maxProcesses: number;
+  token: string;
+  imageDir: string;
+  guestDir: string;
+  runscPath: string;
+  isFirst: boolean;
+}
+
+/**
+ * The host's limits end the whole sandbox when they are reached, so they lie above the guest's. Those are kept by
+ * the memory guard, which needs the headroom for the time it takes to act, and by RLIMIT_NPROC.
+ */
+export function hostLimits({ vcpus, memoryMib }: Shape, maxProcesses: number): CgroupLimits {
+  const headroomMib = Math.max(384, memoryMib / 8);
+  // A guest process takes two of the host's, and the guest's limit is per user.
+  return { vcpus, memoryBytes: Math.ceil(memoryMib + headroomMib) * MIB, pids: 8 * maxProcesses + 512 };
+}
+
+function ociSpec({ shape, maxProcesses, token }: Boot): object {
+  const memoryFolder = (destination: string, share: number) => ({
+    destination,
+    type: "tmpfs",
+    source: "tmpfs",
+    options: ["nosuid", "nodev", "mode=1777", `size=${Math.floor(shape.memoryMib * share)}m`],
+  });
+  return {
+    ociVersion: "1.0.2",
+    hostname: "sandbox",
+    root: { path: `${STAGE}/${ROOT_MOUNT}` },
+    process: {
+      args: ["/.corral/init", GATE_ADDRESS, String(LINK_PORT)],
+      env: [`CORRAL_LINK_TOKEN=${token}`, "HOME=/root"],
+      cwd: "/",
+      user: { uid: 0, gid: 0 },
+      capabilities: { bounding: INIT_CAPABILITIES, effective: INIT_CAPABILITIES, permitted: INIT_CAPABILITIES },
+      rlimits: [
+        { type: "RLIMIT_NPROC", soft: maxProcesses, hard: maxProcesses },
+        { type: "RLIMIT_NOFILE", soft: OPEN_FILES, hard: OPEN_FILES },
+      ],
+    },
+    mounts: [
+      { destination: "/proc", type: "proc", source: "proc" },
+      { destination: "/dev", type: "tmpfs", source: "tmpfs" },
+      { destination: "/dev/pts", type: "devpts", source: "devpts" },
+      { destination: "/sys", type: "sysfs", source: "sysfs", options: ["ro"] },
+      memoryFolder("/tmp", 1 / 2),
+      memoryFolder("/dev/shm", 1 / 4),
+      { destination: "/home/user", type: "bind", source: `${STAGE}/${HOME_MOUNT}`, options: ["bind", "rw"] },
+      { destination: "/.corral", type: "bind", source: `${STAGE}/guest`, options: ["bind", "ro"] },
+    ],
+    linux: {
+      namespaces: [
+        ...["pid", "ipc", "uts", "mount"].map((type) => ({ type })),
+        { type: "network", path: "/proc/1/ns/net" },
+      ],
+    },
+  };
+}
+
+/** Gives runsc a /proc of the sandbox's PID namespace, with two things changed. */
+const PROC_STEPS: Step[] = [
+  ["mkdir", "proc"],
+  ["mount", "proc", "proc", ""],
+  ["mount", "proc", "/proc", ""],
+  // runsc takes /proc/sys/net/core/rmem_default as proof of the host's network namespace. Recent kernels show it in all.
+  ["mount", "tmpfs", "/proc/sys", "size=64k"],
+  ["mkdir", "/proc/sys/vm", "/proc/sys/kernel"],
+  ["bind", "proc/sys/vm", "/proc/sys/vm"],
+  ["bind", "proc/sys/kernel", "/proc/sys/kernel"],
+  // runsc tells the guest that it has the memory that it reads here.
+  ["bind", "meminfo", "/proc/meminfo"],
+];
+
+/** Writes the bundle into the sandbox's folder and returns the keeper's plan for it. */
+export function prepareBoot(boot: Boot, cgroup: Cgroup): Step[] {
+  mkdirSync(STAGE, { recursive: true, mode: 0o700 });
+  writeFileSync(join(boot.dir, "config.json"), JSON.stringify(ociSpec(boot)));
+  writeFileSync(join(boot.dir, "meminfo"), `MemTotal: ${(boot.shape.memoryMib * MIB) / KIB} kB\n`);
+  const flags = [
+    `--root=${STAGE}/state`,
+    `--log=${STAGE}/boot.log`,
+    "--ignore-cgroups",
+    "--network=sandbox",
+    // Writes go straight to the host's disk, so they outlive the sandbox. Nothing else touches those files.
+    "--overlay2=none",
+    "--file-access=exclusive",
+    "--file-access-mounts=exclusive",
+  ];
+  return [
+    ["bind", ".", STAGE],
+    ["chdir", STAGE],
+    ...networkSteps(boot.dir),
+    ...diskSteps(boot.imageDir, boot.isFirst),
+    ["mkdir", "guest", "state"],
+    ["bind", boot.guestDir, "guest"],
+    ["mount", "tmpfs", "state", "size=1m,mode=700"],
+    ...PROC_STEPS,
+    ...cgroup.joinFiles.map((file) => ["cgroup", file]),
+    [
+      "run-confined",
+      boot.runscPath,
+      ...flags,
+      "run",
+      "--detach",
+      "--pid-file=state/pid",
+      `--bundle=${STAGE}`,
+      "sandbox",
+    ],
+    ["wait", "state/pid"],
+  ];
+}

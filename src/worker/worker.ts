@@ -1,0 +1,183 @@
+import { createHash, randomBytes } from "node:crypto";
+import { existsSync, mkdirSync, readdirSync, realpathSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { availableParallelism } from "node:os";
+import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import pLimit from "p-limit";
+import type { Computer, Condition, Shape } from "../contract/computer.ts";
+import { CorralError } from "../contract/errors.ts";
+import { DEFAULT_SHAPE } from "../contract/limits.ts";
+import { Box, type BoxSpec } from "./box.ts";
+import { findShortage, guardHostDisk } from "./capacity.ts";
+import { Cgroup } from "./cgroup.ts";
+import { type CgroupPaths, childOf, findCgroupParent, foldersOf } from "./cgroup-layout.ts";
+import { Pool } from "./pool.ts";
+import type { WorkerSettings } from "./settings.ts";
+
+export type { WorkerSettings };
+
+/** The sandboxes of one machine. */
+export class Worker {
+  readonly #settings: WorkerSettings;
+  readonly #cgroups: CgroupPaths;
+  readonly #claimedDir: string;
+  readonly #unclaimedDir: string;
+  readonly #boxes = new Map<string, Box>();
+  readonly #teardowns = new Set<Promise<void>>();
+  /** Creates beyond this queue up: more boots at once would only make each one slower. */
+  readonly #boots = pLimit(2 * availableParallelism());
+  readonly #pool: Pool;
+  readonly #pooledSpec: BoxSpec;
+  readonly #stopDiskGuard: () => void;
+  #creating = 0;
+
+  private constructor(settings: WorkerSettings) {
+    this.#settings = settings;
+    // Named after the home, so that installations on one machine never touch each other's.
+    const installation = createHash("sha256").update(realpathSync(settings.home)).digest("hex").slice(0, 12);
+    this.#cgroups = childOf(findCgroupParent(settings.cgroupParent), `corral-${installation}`);
+    this.#claimedDir = join(settings.home, "sandboxes");
+    this.#unclaimedDir = join(settings.home, "pool");
+    this.#pooledSpec = this.#specOf("base", DEFAULT_SHAPE);
+    this.#pool = new Pool({
+      size: settings.poolSize,
+      make: () => this.#makeForPool(),
+      discard: (box) => this.#tearDown(box),
+      log: settings.log,
+    });
+    this.#stopDiskGuard = guardHostDisk(settings, () => this.#boxes.values());
+  }
+
+  /** Takes over the sandboxes of the last server, frozen, and removes whatever else it left. */
+  static async start(settings: WorkerSettings): Promise<Worker> {
+    const worker = new Worker(settings);
+    await worker.#recover();
+    worker.#pool.fillAfter(0);
+    return worker;
+  }
+
+  get templates(): string[] {
+    return Object.keys(this.#settings.images);
+  }
+
+  get poolReady(): number {
+    return this.#pool.ready.length;
+  }
+
+  ids(): string[] {
+    return [...this.#boxes.keys()];
+  }
+
+  /** The first lease starts once the sandbox is up, so that queueing and booting take nothing from it. */
+  async create(id: string, template: string, shape: Shape, leaseMs: number): Promise<void> {
+    const shortage = findShortage(this.#settings, this.#boxes.size + this.#creating);
+    if (shortage) throw shortage;
+    const spec = this.#specOf(template, shape);
+    const takePooled = () => (isDeepStrictEqual(spec, this.#pooledSpec) ? this.#pool.take() : undefined);
+    let box: Box | undefined;
+    this.#creating++;
+    try {
+      box = takePooled() ?? (await this.#boots(() => takePooled() ?? this.#boot(spec)));
+      box.claim(join(this.#claimedDir, id), Date.now() + leaseMs);
+      this.#boxes.set(id, box);
+    } catch (error) {
+      if (box) this.#tearDown(box);
+      throw error;
+    } finally {
+      this.#creating--;
+    }
+  }
+
+  lease(id: string, untilMs: number): void {
+    this.#boxes.get(id)?.lease(untilMs);
+  }
+
+  pause(id: string, because: string): void {
+    this.#boxes.get(id)?.pause(because);
+  }
+
+  /** The sandbox is being killed when this returns. Its teardown goes on off the caller's path. */
+  destroy(id: string, because: string): void {
+    const box = this.#boxes.get(id);
+    this.#boxes.delete(id);
+    if (box) this.#tearDown(box, because);
+  }
+
+  computer(id: string): Computer {
+    const box = this.#boxes.get(id);
+    if (!box) throw new CorralError("sandbox_ended", `The sandbox ${id} has ended. Create another.`);
+    return box.computer;
+  }
+
+  condition(id: string): Condition | undefined {
+    return this.#boxes.get(id)?.condition;
+  }
+
+  cpuUs(id: string): number {
+    return this.#boxes.get(id)?.cpuUs() ?? 0;
+  }
+
+  /** Empties the pool and finishes teardowns. Claimed sandboxes stay, under their leases. */
+  async stop(): Promise<void> {
+    this.#stopDiskGuard();
+    await this.#pool.stop();
+    await Promise.all(this.#teardowns);
+  }
+
+  #specOf(template: string, { vcpus, memoryMib, diskMib }: Shape): BoxSpec {
+    const imageDir = this.#settings.images[template];
+    if (!imageDir) throw new CorralError("not_set_up", `The template ${template} is missing. Run \`corral setup\`.`);
+    return { imageDir, shape: { vcpus, memoryMib, diskMib } };
+  }
+
+  #boot(spec: BoxSpec): Promise<Box> {
+    // Asked again, since the machine may have filled up while this waited its turn.
+    const shortage = findShortage(this.#settings, this.#boxes.size);
+    if (shortage) return Promise.reject(shortage);
+    return Box.create(this.#settings, join(this.#unclaimedDir, randomBytes(6).toString("hex")), this.#cgroups, spec);
+  }
+
+  async #makeForPool(): Promise<Box | undefined> {
+    if (this.#creating > 0 || findShortage(this.#settings, this.#boxes.size)) return undefined;
+    const box = await this.#boot(this.#pooledSpec);
+    try {
+      await box.warmUp();
+      return box;
+    } catch (error) {
+      this.#tearDown(box);
+      throw error;
+    }
+  }
+
+  #tearDown(box: Box, because?: string): void {
+    const teardown = box
+      .destroy(because)
+      .catch((err: unknown) => this.#settings.log.error({ err, box: box.name }, "cannot remove a sandbox"))
+      .finally(() => this.#teardowns.delete(teardown));
+    this.#teardowns.add(teardown);
+  }
+
+  async #recover(): Promise<void> {
+    const recoverAll = (parent: string, keep: (name: string, box: Box) => void) => {
+      mkdirSync(parent, { recursive: true, mode: 0o700 });
+      return this.#boots.map(readdirSync(parent), async (name) => {
+        const box = await Box.recover(this.#settings, join(parent, name));
+        if (box) keep(name, box);
+        // Without a record nothing had been acquired yet, or all of it had been given back.
+        else await rm(join(parent, name), { recursive: true, force: true });
+      });
+    };
+    await recoverAll(this.#claimedDir, (id, box) => this.#boxes.set(id, box));
+    await recoverAll(this.#unclaimedDir, (_name, box) => this.#tearDown(box));
+    await Promise.all(this.#teardowns);
+
+    // Groups whose folder someone deleted from under them.
+    const known = new Set([...this.#boxes.values()].map((box) => box.name));
+    const groups = foldersOf(this.#cgroups)
+      .filter((folder) => existsSync(folder))
+      .flatMap((folder) => readdirSync(folder, { withFileTypes: true }))
+      .filter((entry) => entry.isDirectory() && !known.has(entry.name));
+    for (const { name } of groups) await new Cgroup(childOf(this.#cgroups, name)).remove();
+  }
+}
