@@ -1,0 +1,55 @@
+/** The table of actions behind the purchase call. */
+import { z } from "zod";
+import { ExecParams } from "../contract/commands.ts";
+import { CorralError } from "../contract/errors.ts";
+import { sandboxId } from "../contract/fields.ts";
+import { parseRequest } from "../contract/parse.ts";
+import type { RunRequest } from "../contract/purchase.ts";
+import { type Billing, CreateParams } from "../contract/sandboxes.ts";
+import { closeCall, createCall, execCall, type Request, statusCall } from "./calls.ts";
+import { type Context, serviceOf } from "./context.ts";
+import type { Call } from "./path.ts";
+
+type AnyCall = Call<unknown, unknown>;
+type Action = (context: Context, request: Request, run: RunRequest) => AnyCall;
+
+const SandboxParams = z.strictObject({ sandbox_id: sandboxId });
+const SandboxExecParams = ExecParams.safeExtend(SandboxParams.shape);
+const paramsOf = <Schema extends z.ZodType>(schema: Schema, run: RunRequest) =>
+  parseRequest(schema, run.params ?? {}, "params");
+
+const create =
+  (billing: Billing): Action =>
+  (context, request, run) =>
+    createCall(context, request, run.service, billing, paramsOf(CreateParams, run));
+const exec: Action = (context, request, run) => {
+  const params = paramsOf(SandboxExecParams, run);
+  return execCall(context, request, params.sandbox_id, params);
+};
+const status: Action = (context, request, run) => statusCall(context, request, paramsOf(SandboxParams, run).sandbox_id);
+const close: Action = (context, request, run) => closeCall(context, request, paramsOf(SandboxParams, run).sandbox_id);
+
+const ACTIONS = new Map<string, Action>([
+  ["sandbox-create", create("one_off")],
+  ["sandbox-exec", exec],
+  ["sandbox-status", status],
+  ["sandbox-terminate", close],
+  ["create_session", create("session")],
+  ["session", exec],
+  ["close", close],
+]);
+
+/** A request that cannot be understood becomes a call too, so that its refusal is recorded like any other. */
+export function purchaseCall(context: Context, request: Request, run: RunRequest): AnyCall {
+  const asNamed = { service: run.service, action: run.action };
+  try {
+    serviceOf(context, run.service);
+    const action = ACTIONS.get(run.action);
+    if (action) return { ...action(context, request, run), ...asNamed };
+    const known = [...ACTIONS.keys()].join(", ");
+    throw new CorralError("unknown_action", `There is no action ${JSON.stringify(run.action)}. Use one of: ${known}.`);
+  } catch (error) {
+    const plan = () => Promise.reject(error);
+    return { keyId: request.key.id, ...asNamed, sandboxId: undefined, terms: request.terms, plan };
+  }
+}

@@ -1,0 +1,30 @@
+import { closeTab, type Reading } from "../billing/index.ts";
+import type { SandboxInfo, StateReason } from "../contract/sandboxes.ts";
+import { moveSandbox, type Sandbox } from "../sandboxes/index.ts";
+import { type Context, serviceOf } from "./context.ts";
+import { describe, whyEnded } from "./lookup.ts";
+import { readMeter } from "./meter.ts";
+import { FREE, type Plan } from "./path.ts";
+
+/** Ending needs no new hold and no ceiling, so it is never refused for money. Ending twice costs nothing more. */
+export function planClose(context: Context, sandbox: Sandbox, reason: StateReason): Plan<Reading, SandboxInfo> {
+  const { id, service, state, billing } = sandbox;
+  const { provider, prices } = serviceOf(context, service);
+  const hasEnded = state === "ended";
+  const fee = { ...FREE, quotedMicros: prices.terminateMicros, terms: "The fee has been held since the create." };
+  const settlement = { ...FREE, terms: "Free. The receipt shows what the whole session cost." };
+  return {
+    service,
+    action: billing === "session" ? "close" : "sandbox-terminate",
+    price: hasEnded ? FREE : billing === "session" ? settlement : fee,
+    ...(reason !== "terminated" && { detail: reason }),
+    run: () => readMeter(context, sandbox),
+    async commit(tx, reading) {
+      if (hasEnded) return { data: await describe(context, sandbox, tx) };
+      const settledMicros = await closeTab(tx, id, reading);
+      const ended = await moveSandbox(tx, sandbox, { state: "ended", reason, nowMs: reading.nowMs });
+      return { data: await describe(context, ended, tx), settledMicros };
+    },
+    follow: () => provider.destroy(id, whyEnded(id, reason)),
+  };
+}

@@ -1,0 +1,57 @@
+import type { Command, ExecParams, ExecResult, ProcessInfo, StartParams } from "../contract/commands.ts";
+import type { Launch } from "../contract/computer.ts";
+import { DEFAULT_OUTPUT_BYTES } from "../contract/limits.ts";
+import { readOutputFiles, type Sandbox, writeInlineFiles } from "../sandboxes/index.ts";
+import { type Context, serviceOf } from "./context.ts";
+import { flatPrice, type Plan } from "./path.ts";
+
+const shown = (command: Command) => (typeof command === "string" ? command : JSON.stringify(command));
+
+/** A command's price depends on its sandbox, never on the route or the action's name. */
+function commandPlan<Result>(context: Context, sandbox: Sandbox, command: Command, run: () => Promise<Result>) {
+  const { service, billing } = sandbox;
+  const price =
+    billing === "session"
+      ? flatPrice(0, "The session's meter covers it.")
+      : flatPrice(
+          serviceOf(context, service).prices.execMicros,
+          "Charged if the command runs, whatever its exit code.",
+        );
+  return { service, action: billing === "session" ? "session" : "sandbox-exec", price, detail: shown(command), run };
+}
+
+function launchOf(sandbox: Sandbox, { command, cwd, env, user, timeout_ms }: ExecParams | StartParams): Launch {
+  return { command, cwd, user, timeoutMs: timeout_ms, env: { ...JSON.parse(sandbox.env), ...env } };
+}
+
+export function planExec(
+  context: Context,
+  sandbox: Sandbox,
+  params: ExecParams,
+  signal: AbortSignal,
+): Plan<ExecResult> {
+  return commandPlan(context, sandbox, params.command, async () => {
+    const { commands, files } = serviceOf(context, sandbox.service).provider.computer(sandbox.id);
+    const { encoding = "utf8", max_output_bytes: maxOutputBytes = DEFAULT_OUTPUT_BYTES } = params;
+    await writeInlineFiles(files, params.files, params);
+    const stdin = params.stdin === undefined ? undefined : Buffer.from(params.stdin, encoding);
+    const startedMs = performance.now();
+    const done = await commands.run({ ...launchOf(sandbox, params), stdin, maxOutputBytes }, signal);
+    const duration_ms = Math.round(performance.now() - startedMs);
+    return {
+      stdout: done.stdout.toString(encoding),
+      stderr: done.stderr.toString(encoding),
+      ...done.status,
+      truncated: done.truncated,
+      duration_ms,
+      ...(params.outputs && { outputs: await readOutputFiles(files, params.outputs, params) }),
+    };
+  });
+}
+
+export function planStart(context: Context, sandbox: Sandbox, params: StartParams): Plan<ProcessInfo> {
+  return commandPlan(context, sandbox, params.command, () => {
+    const { commands } = serviceOf(context, sandbox.service).provider.computer(sandbox.id);
+    return commands.start({ ...launchOf(sandbox, params), stdin: params.stdin, terminal: params.terminal });
+  });
+}

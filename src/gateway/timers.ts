@@ -1,0 +1,74 @@
+/** What happens without a caller: lifetimes end, meters tick, and the machine is brought in line with the database. */
+import { readTab, tabsDue, unfinishedCalls } from "../billing/index.ts";
+import { CorralError } from "../contract/errors.ts";
+import type { StateReason } from "../contract/sandboxes.ts";
+import { findSandbox, liveSandboxIds, type Sandbox } from "../sandboxes/index.ts";
+import { planClose } from "./close.ts";
+import { type Context, serviceOf } from "./context.ts";
+import { abandonCreate } from "./create.ts";
+import { whyEnded, whyPaused } from "./lookup.ts";
+import { tickMeter } from "./meter.ts";
+import { failCall, perform } from "./path.ts";
+
+/** The caller has the sandbox's turn. */
+export async function endSandbox(context: Context, sandbox: Sandbox, reason: StateReason): Promise<void> {
+  const plan = async () => planClose(context, sandbox, reason);
+  await perform(context, { keyId: sandbox.key_id, action: "close", sandboxId: sandbox.id, terms: {}, plan });
+}
+
+/** Visits each that is still live when its turn comes. One that fails does not stop the rest. */
+export async function forEachLive(context: Context, ids: string[], visit: (sandbox: Sandbox) => Promise<void>) {
+  for (const id of ids) {
+    await context.turns
+      .take(id, async () => {
+        const sandbox = await findSandbox(context.store.db, id);
+        if (sandbox && sandbox.state !== "ended") await visit(sandbox);
+      })
+      .catch((err: unknown) => context.log.error({ err, sandbox: id }, "cannot attend to a sandbox"));
+    // The database never yields by itself, and requests are waiting.
+    await new Promise(setImmediate);
+  }
+}
+
+/** Those in the middle of a change are left for the next round, so that a slow create holds nothing else up. */
+const unbusy = (context: Context, ids: string[]) => ids.filter((id) => !context.turns.isBusy(id));
+
+async function attend(context: Context, sandbox: Sandbox): Promise<void> {
+  const { id, state } = sandbox;
+  // Its create no longer has the turn, so it has died.
+  if (state === "creating") return abandonCreate(context, id, sandbox.service);
+  if (context.nowMs() >= sandbox.expires_at_ms) return endSandbox(context, sandbox, "expired");
+  const tab = await readTab(context.store.db, id);
+  if (tab.renew_at_ms !== null && tab.renew_at_ms <= context.nowMs()) return tickMeter(context, sandbox);
+  const { provider } = serviceOf(context, sandbox.service);
+  return state === "paused" ? provider.pause(id, whyPaused(id)) : provider.lease(id, tab.lease_until_ms);
+}
+
+export async function attendToDue(context: Context): Promise<void> {
+  const { db } = context.store;
+  const due = new Set([...(await liveSandboxIds(db, context.nowMs())), ...(await tabsDue(db, context.nowMs()))]);
+  await forEachLive(context, unbusy(context, [...due]), (sandbox) => attend(context, sandbox));
+}
+
+/** Finishes whatever a dead server or a failed write left halfway. Safe at any time. */
+export async function reconcile(context: Context): Promise<void> {
+  const { db } = context.store;
+  const interrupted = new CorralError("internal", "The server stopped during the call, and charged nothing for it.");
+  for (const call of await unfinishedCalls(db)) {
+    if (!context.runningCalls.has(call.id)) await failCall(context, call, interrupted);
+  }
+
+  // A record comes before its sandbox, so listing in this order never mistakes a new sandbox for an orphan.
+  const held = await Promise.all(
+    [...context.services.values()].map(async ({ provider }) => ({ provider, ids: await provider.ids() })),
+  );
+  const live = new Set(await liveSandboxIds(db));
+  for (const { provider, ids } of held) {
+    for (const id of ids) if (!live.has(id)) await provider.destroy(id, whyEnded(id, null));
+  }
+
+  await forEachLive(context, unbusy(context, [...live]), async (sandbox) => {
+    const exists = await serviceOf(context, sandbox.service).provider.condition(sandbox.id);
+    return exists || sandbox.state === "creating" ? attend(context, sandbox) : endSandbox(context, sandbox, "lost");
+  });
+}

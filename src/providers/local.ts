@@ -1,0 +1,17 @@
+import type { Worker } from "../worker/worker.ts";
+import type { Capabilities, Provider } from "./provider.ts";
+
+/** Sandboxes on the server's own machine. */
+export function localProvider(worker: Worker, limits: Pick<Capabilities, "maxShape" | "maxLifetimeMs">): Provider {
+  return {
+    capabilities: { templates: worker.templates, isolations: ["gvisor"], ...limits },
+    create: ({ id, template, shape, leaseMs }) => worker.create(id, template, shape, leaseMs),
+    lease: async (id, untilMs) => worker.lease(id, untilMs),
+    pause: async (id, because) => worker.pause(id, because),
+    destroy: async (id, because) => worker.destroy(id, because),
+    ids: async () => worker.ids(),
+    condition: async (id) => worker.condition(id),
+    cpuUs: async (id) => worker.cpuUs(id),
+    computer: (id) => worker.computer(id),
+  };
+}

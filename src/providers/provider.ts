@@ -1,0 +1,34 @@
+import type { Computer, Condition, Shape } from "../contract/computer.ts";
+import type { Isolation } from "../contract/sandboxes.ts";
+
+/** What a provider can enforce. A request for anything else is refused before it is priced. */
+export interface Capabilities {
+  templates: string[];
+  isolations: Isolation[];
+  maxShape: Shape;
+  maxLifetimeMs: number;
+}
+
+export interface Order {
+  id: string;
+  template: string;
+  shape: Shape;
+  /** How long it may run from the moment that it is up, unless its lease is renewed. */
+  leaseMs: number;
+}
+
+/** Where sandboxes come from. Every call but `create` and `computer` does nothing for an id that it does not have. */
+export interface Provider {
+  readonly capabilities: Capabilities;
+  /** A failure leaves nothing. */
+  create(order: Order): Promise<void>;
+  /** Lets it run until then, and no longer, even if this server dies. */
+  lease(id: string, untilMs: number): Promise<void>;
+  pause(id: string, because: string): Promise<void>;
+  destroy(id: string, because: string): Promise<void>;
+  /** This installation's sandboxes, and no others. */
+  ids(): Promise<string[]>;
+  condition(id: string): Promise<Condition | undefined>;
+  cpuUs(id: string): Promise<number>;
+  computer(id: string): Computer;
+}

@@ -1,0 +1,5 @@
+export type { Provider } from "../providers/provider.ts";
+export * from "./inline-files.ts";
+export * from "./records.ts";
+export * from "./spec.ts";
+export * from "./turns.ts";

@@ -1,0 +1,93 @@
+/** Sandboxes in the database, and the state machine that they follow. */
+import type { Billing, SandboxState, StateReason } from "../contract/sandboxes.ts";
+import type { SandboxRow } from "../store/schema.ts";
+import type { Db } from "../store/store.ts";
+import type { Spec } from "./spec.ts";
+
+export type Sandbox = SandboxRow;
+
+/** A state may move to itself, as when a running session is given a new lifetime. */
+const NEXT_STATES: Record<SandboxState, readonly SandboxState[]> = {
+  creating: ["running", "ended"],
+  running: ["running", "paused", "ended"],
+  paused: ["running", "paused", "ended"],
+  ended: [],
+};
+
+export interface Origin {
+  id: string;
+  keyId: string;
+  service: string;
+  billing: Billing;
+  nowMs: number;
+}
+
+export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise<Sandbox> {
+  const sandbox: Sandbox = {
+    id: origin.id,
+    key_id: origin.keyId,
+    service: origin.service,
+    billing: origin.billing,
+    state: "creating",
+    state_reason: null,
+    template: spec.template,
+    isolation: spec.isolation,
+    vcpus: spec.shape.vcpus,
+    memory_mib: spec.shape.memoryMib,
+    disk_mib: spec.shape.diskMib,
+    network: JSON.stringify(spec.network),
+    env: JSON.stringify(spec.env),
+    metadata: JSON.stringify(spec.metadata),
+    created_at_ms: origin.nowMs,
+    expires_at_ms: origin.nowMs + spec.lifetimeMs,
+    ended_at_ms: null,
+  };
+  await db.insertInto("sandboxes").values(sandbox).execute();
+  return sandbox;
+}
+
+export type Move =
+  | { state: "running" | "paused"; reason: StateReason | null; expiresAtMs: number }
+  | { state: "ended"; reason: StateReason; nowMs: number };
+
+/** Compare-and-set: throws, failing the transaction, if the sandbox is no longer as it was read. */
+export async function moveSandbox(db: Db, sandbox: Sandbox, move: Move): Promise<Sandbox> {
+  if (!NEXT_STATES[sandbox.state].includes(move.state)) {
+    throw new Error(`${sandbox.id} cannot go from ${sandbox.state} to ${move.state}`);
+  }
+  // Its variables may hold credentials, and nothing needs them once it has ended.
+  const rest = move.state === "ended" ? { ended_at_ms: move.nowMs, env: "{}" } : { expires_at_ms: move.expiresAtMs };
+  const changes = { state: move.state, state_reason: move.reason, ...rest };
+  const { numUpdatedRows } = await db
+    .updateTable("sandboxes")
+    .set(changes)
+    .where("id", "=", sandbox.id)
+    .where("state", "=", sandbox.state)
+    .executeTakeFirst();
+  if (!numUpdatedRows) throw new Error(`${sandbox.id} is no longer ${sandbox.state}`);
+  return { ...sandbox, ...changes };
+}
+
+export function findSandbox(db: Db, id: string): Promise<Sandbox | undefined> {
+  return db.selectFrom("sandboxes").selectAll().where("id", "=", id).executeTakeFirst();
+}
+
+export interface SandboxQuery {
+  state: "live" | "all";
+  limit: number;
+  cursor?: string | undefined;
+}
+
+/** Newest first. */
+export function listSandboxes(db: Db, keyId: string, query: SandboxQuery): Promise<Sandbox[]> {
+  let sandboxes = db.selectFrom("sandboxes").selectAll().where("key_id", "=", keyId);
+  if (query.state === "live") sandboxes = sandboxes.where("ended_at_ms", "is", null);
+  if (query.cursor) sandboxes = sandboxes.where("id", "<", query.cursor);
+  return sandboxes.orderBy("id", "desc").limit(query.limit).execute();
+}
+
+/** Of every key. By default all of them, however late they expire. */
+export async function liveSandboxIds(db: Db, expiredByMs = Number.MAX_SAFE_INTEGER): Promise<string[]> {
+  const live = db.selectFrom("sandboxes").select("id").where("ended_at_ms", "is", null);
+  return (await live.where("expires_at_ms", "<=", expiredByMs).execute()).map(({ id }) => id);
+}

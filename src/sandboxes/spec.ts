@@ -1,0 +1,62 @@
+import type { Shape } from "../contract/computer.ts";
+import { CorralError } from "../contract/errors.ts";
+import { DEFAULT_SHAPE } from "../contract/limits.ts";
+import type { CreateParams, Isolation, Network } from "../contract/sandboxes.ts";
+import type { Capabilities } from "../providers/provider.ts";
+
+/** A create request with its defaults filled in, which its provider can honour in full. */
+export interface Spec {
+  template: string;
+  isolation: Isolation;
+  shape: Shape;
+  lifetimeMs: number;
+  network: Network;
+  env: Record<string, string>;
+  metadata: Record<string, string>;
+}
+
+function unsupported(what: string, instead: string): CorralError {
+  return new CorralError("unsupported", `This server cannot provide ${what}. ${instead}.`);
+}
+
+export function requireAtMost(field: string, value: number, most: number): number {
+  if (value <= most) return value;
+  const message = `${field} is ${value}, and this server allows at most ${most}. Ask for less, or have its operator raise [limits].`;
+  throw new CorralError("invalid_request", message);
+}
+
+/** Never weaker in silence: whatever cannot be given exactly as asked is refused. */
+export function resolveSpec(params: CreateParams, can: Capabilities, defaultLifetimeMs: number): Spec {
+  if (params.image !== undefined && params.template !== undefined) {
+    throw new CorralError("invalid_request", "Both image and template are given. Give one of them.");
+  }
+  const template = params.template ?? params.image ?? "base";
+  if (!can.templates.includes(template)) {
+    throw unsupported(`the image or template ${JSON.stringify(template)}`, `It has: ${can.templates.join(", ")}`);
+  }
+  const { isolation = "gvisor", network = "none" } = params;
+  if (!can.isolations.includes(isolation)) {
+    throw unsupported(`${isolation} isolation`, `It has: ${can.isolations.join(", ")}`);
+  }
+  if (network !== "none") throw unsupported("network access", 'Use "none", and pass files in instead');
+  if (params.gpu !== undefined) throw unsupported("a GPU", "Leave gpu out");
+  if (params.secrets?.length) throw unsupported("secrets", "Leave secrets out");
+  if (params.source) throw unsupported("a git source", "Upload the folder instead");
+
+  // A default never makes a request impossible.
+  const within = (field: string, asked: number | undefined, usual: number, most: number) =>
+    requireAtMost(field, asked ?? Math.min(usual, most), most);
+  return {
+    template,
+    isolation,
+    shape: {
+      vcpus: within("vcpus", params.vcpus, DEFAULT_SHAPE.vcpus, can.maxShape.vcpus),
+      memoryMib: within("memory_mib", params.memory_mib, DEFAULT_SHAPE.memoryMib, can.maxShape.memoryMib),
+      diskMib: within("disk_mib", params.disk_mib, DEFAULT_SHAPE.diskMib, can.maxShape.diskMib),
+    },
+    lifetimeMs: within("lifetime_ms", params.lifetime_ms, defaultLifetimeMs, can.maxLifetimeMs),
+    network,
+    env: params.env ?? {},
+    metadata: params.metadata ?? {},
+  };
+}

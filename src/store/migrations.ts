@@ -1,0 +1,58 @@
+/** The database's versions. A released migration never changes; a change of schema adds one. */
+import { type Kysely, type Migration, sql } from "kysely";
+
+const FIRST_SCHEMA = `
+create table keys (
+  id text primary key, name text not null unique, hash text not null unique, is_owner integer not null,
+  monthly_limit_micros bigint, created_at_ms bigint not null
+);
+create table transfers (
+  id text primary key, kind text not null, hold_id text unique references transfers (id),
+  debit_account text not null, credit_account text not null,
+  amount_micros bigint not null check (amount_micros >= 0),
+  month text not null, sandbox_id text not null, created_at_ms bigint not null
+);
+create table balances (
+  account text not null, month text not null,
+  debits_held_micros bigint not null check (debits_held_micros >= 0), debits_posted_micros bigint not null,
+  credits_held_micros bigint not null check (credits_held_micros >= 0), credits_posted_micros bigint not null,
+  primary key (account, month)
+);
+create table open_holds (
+  id text not null references transfers (id), sandbox_id text not null, purpose text not null,
+  primary key (sandbox_id, purpose)
+);
+create table tabs (
+  sandbox_id text primary key, key_id text not null references keys (id), service text not null, tariff text,
+  max_cost_micros bigint, charged_micros bigint not null, billed_ms bigint not null, billed_cpu_us bigint not null,
+  read_at_ms bigint not null, read_cpu_us bigint not null, lease_until_ms bigint not null, renew_at_ms bigint
+);
+create index tabs_due on tabs (renew_at_ms) where renew_at_ms is not null;
+create table sandboxes (
+  id text primary key, key_id text not null references keys (id), service text not null, billing text not null,
+  state text not null, state_reason text, template text not null, isolation text not null,
+  vcpus integer not null, memory_mib integer not null, disk_mib integer not null,
+  network text not null, env text not null, metadata text not null,
+  created_at_ms bigint not null, expires_at_ms bigint not null, ended_at_ms bigint
+);
+create index sandboxes_by_key on sandboxes (key_id, id);
+create index sandboxes_live_by_key on sandboxes (key_id, id) where ended_at_ms is null;
+create index sandboxes_live on sandboxes (expires_at_ms) where ended_at_ms is null;
+create table calls (
+  id text primary key, key_id text not null references keys (id), service text not null, action text not null,
+  sandbox_id text, intent text, detail text, outcome text not null, error text, message text,
+  price_micros bigint, charged_micros bigint not null, created_at_ms bigint not null, duration_ms bigint
+);
+create index calls_by_key on calls (key_id, id);
+create index calls_by_sandbox on calls (sandbox_id, id);
+create index calls_running on calls (id) where outcome = 'running'`;
+
+function statements(script: string): Migration {
+  return {
+    async up(db: Kysely<unknown>) {
+      for (const statement of script.split(";")) await sql.raw(statement).execute(db);
+    },
+  };
+}
+
+export const MIGRATIONS: Record<string, Migration> = { "0001-first-schema": statements(FIRST_SCHEMA) };

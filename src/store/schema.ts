@@ -1,0 +1,112 @@
+/** The database's tables. Money is in micros and times are in Unix milliseconds. */
+import type { ErrorCode } from "../contract/errors.ts";
+import type { HistoryEntry } from "../contract/purchase.ts";
+import type { Billing, Isolation, SandboxState, StateReason } from "../contract/sandboxes.ts";
+
+export interface KeyRow {
+  id: string;
+  name: string;
+  /** SHA-256 of the secret, which is random enough to need no salt or stretching. */
+  hash: string;
+  is_owner: 0 | 1;
+  monthly_limit_micros: number | null;
+  created_at_ms: number;
+}
+
+/** The ledger. A hold is one row, and ends with exactly one more that names it. Rows never change. */
+export interface TransferRow {
+  id: string;
+  kind: "hold" | "capture" | "release";
+  hold_id: string | null;
+  debit_account: string;
+  credit_account: string;
+  amount_micros: number;
+  month: string;
+  sandbox_id: string;
+  created_at_ms: number;
+}
+
+/** The ledger's sums per account and month, so that a limit is one conditional update. */
+export interface BalanceRow {
+  account: string;
+  month: string;
+  debits_held_micros: number;
+  debits_posted_micros: number;
+  credits_held_micros: number;
+  credits_posted_micros: number;
+}
+
+/** The holds that have not ended, and what each is for: a call's id, or one of a sandbox's standing holds. */
+export interface OpenHoldRow {
+  id: string;
+  sandbox_id: string;
+  purpose: string;
+}
+
+/** One sandbox's running bill. */
+export interface TabRow {
+  sandbox_id: string;
+  key_id: string;
+  service: string;
+  /** JSON. A session keeps the prices that it was quoted. Null for a one-off. */
+  tariff: string | null;
+  max_cost_micros: number | null;
+  charged_micros: number;
+  /** All the use billed so far. Charges are differences of its price, so no fraction of a micro is lost. */
+  billed_ms: number;
+  billed_cpu_us: number;
+  /** The last reading of the meter. */
+  read_at_ms: number;
+  read_cpu_us: number;
+  lease_until_ms: number;
+  renew_at_ms: number | null;
+}
+
+export interface SandboxRow {
+  id: string;
+  key_id: string;
+  service: string;
+  billing: Billing;
+  state: SandboxState;
+  state_reason: StateReason | null;
+  template: string;
+  isolation: Isolation;
+  vcpus: number;
+  memory_mib: number;
+  disk_mib: number;
+  /** JSON, as are the next two. */
+  network: string;
+  env: string;
+  metadata: string;
+  created_at_ms: number;
+  expires_at_ms: number;
+  ended_at_ms: number | null;
+}
+
+/** The history. */
+export interface CallRow {
+  id: string;
+  key_id: string;
+  service: string;
+  action: string;
+  sandbox_id: string | null;
+  intent: string | null;
+  detail: string | null;
+  outcome: HistoryEntry["outcome"];
+  error: ErrorCode | null;
+  message: string | null;
+  price_micros: number | null;
+  charged_micros: number;
+  created_at_ms: number;
+  duration_ms: number | null;
+}
+
+export interface Schema {
+  keys: KeyRow;
+  transfers: TransferRow;
+  balances: BalanceRow;
+  open_holds: OpenHoldRow;
+  tabs: TabRow;
+  sandboxes: SandboxRow;
+  calls: CallRow;
+}

@@ -1,0 +1,88 @@
+import { type FileHandle, open } from "node:fs/promises";
+import { Kysely, Migrator, SqliteAdapter, type SqliteDatabase, SqliteDialect, type SqliteStatement } from "kysely";
+import Database from "libsql";
+import { CorralError, messageOf } from "../contract/errors.ts";
+import { MIGRATIONS } from "./migrations.ts";
+import type { Schema } from "./schema.ts";
+
+/** The database, or a transaction on it. */
+export type Db = Kysely<Schema>;
+
+/** Prepares each statement once. Queries are built from code, never from data, so there are few. */
+function withStatementCache(database: Database.Database): SqliteDatabase {
+  const statements = new Map<string, SqliteStatement>();
+  return {
+    close: () => database.close(),
+    prepare(query) {
+      const statement = statements.get(query) ?? (database.prepare(query) as SqliteStatement);
+      statements.set(query, statement);
+      return statement;
+    },
+  };
+}
+
+/** SQLite can roll a change of schema back. Saying so makes a migration and its record one transaction. */
+class AtomicSqliteDialect extends SqliteDialect {
+  override createAdapter(): SqliteAdapter {
+    return Object.defineProperty(new SqliteAdapter(), "supportsTransactionalDdl", { value: true });
+  }
+}
+
+export class Store {
+  readonly db: Db;
+  readonly #log: FileHandle;
+
+  private constructor(db: Db, log: FileHandle) {
+    this.db = db;
+    this.#log = log;
+  }
+
+  static async open(path: string): Promise<Store> {
+    try {
+      const database = new Database(path);
+      // A commit survives the death of the process at once, and a loss of power after the next `flush`.
+      database.exec("pragma journal_mode = wal; pragma synchronous = normal; pragma busy_timeout = 5000");
+      const db = new Kysely<Schema>({ dialect: new AtomicSqliteDialect({ database: withStatementCache(database) }) });
+      const { error } = await new Migrator({
+        db,
+        provider: { getMigrations: async () => MIGRATIONS },
+      }).migrateToLatest();
+      if (error) throw error;
+      return new Store(db, await open(`${path}-wal`, "r"));
+    } catch (cause) {
+      const fix = /is missing/.test(messageOf(cause))
+        ? "A newer Corral wrote it: upgrade this one"
+        : "Check the disk, or restore it from a backup";
+      throw new CorralError("setup_failed", `Cannot open the database ${path}: ${messageOf(cause)}. ${fix}.`, {
+        cause,
+      });
+    }
+  }
+
+  transact<Result>(work: (tx: Db) => Promise<Result>): Promise<Result> {
+    return this.db.transaction().execute(work);
+  }
+
+  /** Puts every commit so far on the disk. It waits off the main thread, which `synchronous = full` would not. */
+  flush(): Promise<void> {
+    return this.#log.datasync();
+  }
+
+  async close(): Promise<void> {
+    await this.db.destroy();
+    await this.#log.close();
+  }
+}
+
+/** Holds a lock on `path` until the process ends, however it ends. Undefined if another process holds it. */
+export function tryLock(path: string): Disposable | undefined {
+  const database = new Database(path);
+  try {
+    database.exec("pragma busy_timeout = 200; pragma journal_mode = off; begin exclusive");
+    return { [Symbol.dispose]: () => database.close() };
+  } catch (error) {
+    database.close();
+    if (/locked/.test(messageOf(error))) return undefined;
+    throw error;
+  }
+}
