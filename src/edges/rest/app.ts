@@ -1,0 +1,94 @@
+import type { HttpBindings } from "@hono/node-server";
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
+import { type Context, Hono } from "hono";
+import type { ContentfulStatusCode } from "hono/utils/http-status";
+import { z } from "zod";
+import { CorralError, ERROR_STATUS } from "../../contract/errors.ts";
+import { processId, sandboxId } from "../../contract/fields.ts";
+import { API_PREFIX } from "../../contract/limits.ts";
+import { INSTANCE_HEADER } from "../../contract/local.ts";
+import { parseRequest } from "../../contract/parse.ts";
+import type { Health } from "../../contract/purchase.ts";
+import type { Gateway } from "../../gateway/gateway.ts";
+import { readBytes, readJson } from "./bodies.ts";
+import { commandRoutes } from "./command-routes.ts";
+import { fileRoutes } from "./file-routes.ts";
+import { purchaseRoutes } from "./purchase-routes.ts";
+import type { Host, Route } from "./route.ts";
+import { sandboxRoutes } from "./sandbox-routes.ts";
+import { sendBytes, sendEvents } from "./streams.ts";
+
+export type { Host };
+
+type Env = { Bindings: HttpBindings };
+
+const ROUTES = [...purchaseRoutes, ...sandboxRoutes, ...commandRoutes, ...fileRoutes];
+const NoQuery = z.strictObject({});
+const PathIds = z.object({ sandbox_id: sandboxId.optional(), process_id: processId.optional() });
+const MISDIRECTED = 421;
+
+async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: Host): Promise<Response> {
+  const { incoming, outgoing } = c.env;
+  const leaving = new AbortController();
+  const { signal } = leaving;
+  outgoing.once("close", () => outgoing.writableFinished || leaving.abort());
+
+  const key = await gateway.authenticate(/^Bearer\s+(\S+)\s*$/i.exec(incoming.headers.authorization ?? "")?.[1]);
+  const ids = parseRequest(PathIds, c.req.param());
+  const result = await route.handle({
+    gateway,
+    host,
+    key,
+    sandboxId: ids.sandbox_id ?? "",
+    processId: ids.process_id ?? "",
+    query: parseRequest(route.query ?? NoQuery, c.req.query(), "query"),
+    body: route.body && parseRequest(route.body, await readJson(incoming)),
+    upload: route.upload ? readBytes(incoming) : [],
+    signal,
+    request: (terms = {}) => ({ key, terms, signal }),
+    sendBytes: (bytes) => sendBytes(outgoing, bytes, "bytes" in route.reply ? route.reply.bytes : "", signal),
+    sendEvents: (events) => sendEvents(outgoing, events, signal, (error) => gateway.explain(error)),
+  });
+  return outgoing.headersSent ? RESPONSE_ALREADY_SENT : c.json(result as object);
+}
+
+/** Corral's own HTTP API. It only translates: every decision is the gateway's. */
+export function restApp(gateway: Gateway, host: Host): Hono<Env> {
+  const app = new Hono<Env>();
+  app.use(async (c, next) => {
+    const meant = c.env.incoming.headers[INSTANCE_HEADER];
+    if (meant === undefined || meant === host.instance) return next();
+    const error = new CorralError("connection_failed", "Another Corral server now has this port. Run `corral up`.");
+    return c.json(error.toBody(), MISDIRECTED);
+  });
+
+  app.get(`${API_PREFIX}/health`, (c) =>
+    c.json<Health>({ ok: true, version: host.version, instance: host.instance, pool_ready: host.poolReady() }),
+  );
+  let document: object | undefined;
+  app.get(`${API_PREFIX}/openapi.json`, async (c) => {
+    document ??= (await import("./openapi.ts")).describeApi(ROUTES, host.version);
+    return c.json(document);
+  });
+  for (const route of ROUTES) {
+    const path = API_PREFIX + route.path.replace(/\{(\w+)\}/g, ":$1");
+    app.on(route.method, path, (c) => {
+      // Hono answers HEAD with the GET handler, which would run a whole download for nothing.
+      if (c.env.incoming.method === "HEAD") return c.notFound();
+      return dispatch(c, route, gateway, host);
+    });
+  }
+
+  app.notFound((c) => {
+    const message = `There is no route ${c.req.method} ${c.req.path.slice(0, 200)}. See ${API_PREFIX}/openapi.json.`;
+    return c.json(new CorralError("not_found", message).toBody(), 404);
+  });
+  app.onError((cause, c) => {
+    const error = gateway.explain(cause);
+    if (c.env.outgoing.headersSent) return RESPONSE_ALREADY_SENT;
+    if (error.code === "unauthorized") c.header("www-authenticate", "Bearer");
+    if (error.code === "at_capacity") c.header("retry-after", "5");
+    return c.json(error.toBody(), ERROR_STATUS[error.code] as ContentfulStatusCode);
+  });
+  return app;
+}

@@ -1,0 +1,53 @@
+import { OpenAPIRegistry, OpenApiGeneratorV31, type RouteConfig } from "@asteasolutions/zod-to-openapi";
+import { z } from "zod";
+import { processId, sandboxId } from "../../contract/fields.ts";
+import { API_PREFIX } from "../../contract/limits.ts";
+import { ErrorReply, Health, StreamNotice } from "../../contract/purchase.ts";
+import type { Route } from "./route.ts";
+import { NDJSON } from "./streams.ts";
+
+const BINARY = { schema: { type: "string", format: "binary" } } as const;
+const json = (schema: z.ZodType) => ({ "application/json": { schema } });
+
+function responsesOf(reply: Route["reply"]): RouteConfig["responses"] {
+  const success =
+    reply instanceof z.ZodType
+      ? { description: "Success.", content: json(reply) }
+      : "bytes" in reply
+        ? { description: "The bytes.", content: { [reply.bytes]: BINARY } }
+        : {
+            description: "One event on each line.",
+            content: { [NDJSON]: { schema: z.union([reply.events, StreamNotice]) } },
+          };
+  return { 200: success, default: { description: "A refusal or a failure.", content: json(ErrorReply) } };
+}
+
+function requestOf({ path, query, body, upload }: Route): RouteConfig["request"] {
+  const params = Object.entries({ sandbox_id: sandboxId, process_id: processId }).filter(([name]) =>
+    path.includes(`{${name}}`),
+  );
+  const content = body ? json(body) : upload && { [upload]: BINARY };
+  return { params: z.object(Object.fromEntries(params)), query, ...(content && { body: { required: true, content } }) };
+}
+
+export function describeApi(routes: readonly Route[], version: string): object {
+  const registry = new OpenAPIRegistry();
+  registry.registerComponent("securitySchemes", "apiKey", { type: "http", scheme: "bearer" });
+  const health = { method: "get", path: `${API_PREFIX}/health`, operationId: "health" } as const;
+  registry.registerPath({ ...health, summary: "Check the server", security: [], responses: responsesOf(Health) });
+  for (const route of routes) {
+    registry.registerPath({
+      method: route.method,
+      path: API_PREFIX + route.path,
+      operationId: route.id,
+      summary: route.summary,
+      request: requestOf(route),
+      responses: responsesOf(route.reply),
+    });
+  }
+  return new OpenApiGeneratorV31(registry.definitions).generateDocument({
+    openapi: "3.1.0",
+    info: { title: "Corral", version, license: { name: "Apache-2.0", identifier: "Apache-2.0" } },
+    security: [{ apiKey: [] }],
+  });
+}

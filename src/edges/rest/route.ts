@@ -1,0 +1,49 @@
+import type { z } from "zod";
+import type { Bytes } from "../../contract/computer.ts";
+import type { Gateway, Key, Request } from "../../gateway/gateway.ts";
+
+/** What the server itself, rather than the gateway, offers to this edge. */
+export interface Host {
+  version: string;
+  instance: string;
+  poolReady(): number;
+  /** Resolves once the sandboxes are gone, if `all`; the server exits after replying. */
+  shutDown(all: boolean): Promise<void>;
+}
+
+export interface Exchange<Query, Body> {
+  gateway: Gateway;
+  host: Host;
+  key: Key;
+  /** Empty on routes without them. */
+  sandboxId: string;
+  processId: string;
+  query: Query;
+  body: Body;
+  /** The raw body, on routes that take one. */
+  upload: Bytes;
+  /** Aborted when the client goes away. */
+  signal: AbortSignal;
+  request(terms?: Request["terms"]): Request;
+  /** These answer with a stream, and resolve when it has ended. */
+  sendBytes(bytes: AsyncIterable<Uint8Array>): Promise<void>;
+  sendEvents(events: AsyncIterable<object>): Promise<void>;
+}
+
+/** One description serves validation, dispatch and the OpenAPI document, so they cannot drift apart. */
+export interface Route<Query extends z.ZodObject = z.ZodObject, Body extends z.ZodType = z.ZodType> {
+  id: string;
+  method: "get" | "post" | "put" | "patch" | "delete";
+  path: string;
+  summary: string;
+  query?: Query;
+  body?: Body;
+  /** The media type of a raw body. */
+  upload?: string;
+  reply: z.ZodType | { bytes: string } | { events: z.ZodType };
+  handle(exchange: Exchange<z.output<Query>, z.output<Body>>): Promise<unknown>;
+}
+
+export function route<Query extends z.ZodObject, Body extends z.ZodType>(definition: Route<Query, Body>): Route {
+  return definition as unknown as Route;
+}

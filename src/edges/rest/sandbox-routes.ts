@@ -1,0 +1,54 @@
+import { z } from "zod";
+import { purchaseFields } from "../../contract/fields.ts";
+import { receiptOf } from "../../contract/purchase.ts";
+import { Billing, CreateParams, SandboxInfo, SandboxList, UpdateRequest } from "../../contract/sandboxes.ts";
+import { paging } from "./fields.ts";
+import { route } from "./route.ts";
+
+export const SANDBOX = "/sandboxes/{sandbox_id}";
+
+export const sandboxRoutes = [
+  route({
+    id: "createSandbox",
+    method: "post",
+    path: "/sandboxes",
+    summary: "Create a sandbox",
+    body: CreateParams.extend({ billing: Billing.default("session"), ...purchaseFields }),
+    reply: receiptOf(SandboxInfo),
+    handle: ({ gateway, request, body }) => gateway.create(request(body), body.billing, body),
+  }),
+  route({
+    id: "listSandboxes",
+    method: "get",
+    path: "/sandboxes",
+    summary: "List this key's sandboxes, newest first",
+    query: z.strictObject({ state: z.enum(["live", "all"]).default("live"), ...paging }),
+    reply: SandboxList,
+    handle: ({ gateway, key, query }) => gateway.list(key, query),
+  }),
+  route({
+    id: "getSandbox",
+    method: "get",
+    path: SANDBOX,
+    summary: "Describe a sandbox, without waking it",
+    reply: SandboxInfo,
+    handle: ({ gateway, key, sandboxId }) => gateway.info(key, sandboxId),
+  }),
+  route({
+    id: "updateSandbox",
+    method: "patch",
+    path: SANDBOX,
+    summary: "Change a session's cap or lifetime",
+    body: UpdateRequest,
+    reply: receiptOf(SandboxInfo),
+    handle: ({ gateway, request, sandboxId, body }) => gateway.update(request(), sandboxId, body),
+  }),
+  route({
+    id: "closeSandbox",
+    method: "delete",
+    path: SANDBOX,
+    summary: "End a sandbox and settle its bill",
+    reply: receiptOf(SandboxInfo),
+    handle: ({ gateway, request, sandboxId }) => gateway.close(request(), sandboxId),
+  }),
+];

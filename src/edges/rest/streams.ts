@@ -1,0 +1,77 @@
+/** Streamed replies. They write to Node's response directly, which has back-pressure and costs no copy. */
+import { once } from "node:events";
+import type { ServerResponse } from "node:http";
+import { CorralError } from "../../contract/errors.ts";
+import { PING_INTERVAL_MS } from "../../contract/limits.ts";
+
+export const NDJSON = "application/x-ndjson";
+
+/** A guest's bytes must never be rendered on our origin. */
+const NEVER_RENDERED = {
+  "x-content-type-options": "nosniff",
+  "content-security-policy": "sandbox; default-src 'none'",
+  "cache-control": "no-store",
+};
+/** A quiet stream is answered after this long. An error before then still gets its own HTTP status. */
+const HEADERS_DELAY_MS = 200;
+
+async function write(outgoing: ServerResponse, data: Uint8Array | string, signal: AbortSignal): Promise<void> {
+  if (!signal.aborted && outgoing.write(data)) return;
+  await once(outgoing, "drain", { signal }).catch(() => {
+    throw new CorralError("aborted", "The caller went away before the reply was whole.");
+  });
+}
+
+export async function sendBytes(
+  outgoing: ServerResponse,
+  bytes: AsyncIterable<Uint8Array>,
+  type: string,
+  signal: AbortSignal,
+) {
+  const begin = () =>
+    outgoing.headersSent ||
+    outgoing.writeHead(200, { "content-type": type, "content-disposition": "attachment", ...NEVER_RENDERED });
+  try {
+    for await (const piece of bytes) {
+      begin();
+      await write(outgoing, piece, signal);
+    }
+  } catch (error) {
+    // The missing last chunk is how the client learns that it does not have everything.
+    if (outgoing.headersSent) outgoing.destroy();
+    throw error;
+  }
+  begin();
+  outgoing.end();
+}
+
+export async function sendEvents(
+  outgoing: ServerResponse,
+  events: AsyncIterable<object>,
+  signal: AbortSignal,
+  explain: (error: unknown) => CorralError,
+): Promise<void> {
+  const line = (event: object) => `${JSON.stringify(event)}\n`;
+  const begin = () => {
+    if (!outgoing.headersSent) outgoing.writeHead(200, { "content-type": NDJSON, ...NEVER_RENDERED }).flushHeaders();
+  };
+  const beginning = setTimeout(begin, HEADERS_DELAY_MS);
+  const pings = setInterval(
+    () => outgoing.writableNeedDrain || outgoing.write(line({ type: "ping" })),
+    PING_INTERVAL_MS,
+  );
+  try {
+    for await (const event of events) {
+      begin();
+      await write(outgoing, line(event), signal);
+    }
+    begin();
+    outgoing.end();
+  } catch (error) {
+    if (!outgoing.headersSent) throw error;
+    outgoing.end(line({ type: "error", ...explain(error).toBody() }));
+  } finally {
+    clearTimeout(beginning);
+    clearInterval(pings);
+  }
+}

@@ -1,0 +1,46 @@
+/** The files through which clients on this machine find the server and its keys. */
+import { chownSync, existsSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { type Db, ensureKey, newSecret } from "../billing/index.ts";
+import { CorralError } from "../contract/errors.ts";
+import { CREDENTIALS_FILE, type CredentialsFile, SERVER_FILE, type ServerFile } from "../contract/local.ts";
+import { toMicros } from "../contract/units.ts";
+
+const DEFAULT_MONTHLY_LIMIT_CENTS = 10_000;
+
+/** It belongs to the home's owner, who may have started the server through sudo. */
+function writePrivately(home: string, name: string, content: object): void {
+  const draft = join(home, `${name}.new`);
+  rmSync(draft, { force: true });
+  writeFileSync(draft, `${JSON.stringify(content, null, 2)}\n`, { mode: 0o600, flag: "wx", flush: true });
+  const { uid, gid } = statSync(home);
+  chownSync(draft, uid, gid);
+  renameSync(draft, join(home, name));
+}
+
+function readCredentials(path: string): CredentialsFile {
+  try {
+    const credentials = JSON.parse(readFileSync(path, "utf8").replace(/^\uFEFF/, "")) as CredentialsFile;
+    if ([credentials.owner, credentials.default].every((key) => /^corral_[0-9a-f]{40}$/.test(key))) return credentials;
+  } catch {
+    // Reported below.
+  }
+  throw new CorralError("invalid_config", `${path} is damaged. Delete it, and the server makes both keys anew.`);
+}
+
+/** Makes the two first keys. The file comes first, so that a crash cannot leave a key that nobody knows. */
+export async function ensureFirstKeys(home: string, db: Db): Promise<void> {
+  const path = join(home, CREDENTIALS_FILE);
+  if (!existsSync(path)) {
+    writePrivately(home, CREDENTIALS_FILE, { format: 1, owner: newSecret(), default: newSecret() });
+  }
+  const secrets = readCredentials(path);
+  await ensureKey(db, { name: "owner", secret: secrets.owner, isOwner: true, monthlyLimitMicros: null });
+  const monthlyLimitMicros = toMicros(DEFAULT_MONTHLY_LIMIT_CENTS);
+  await ensureKey(db, { name: "default", secret: secrets.default, isOwner: false, monthlyLimitMicros });
+}
+
+export function announce(home: string, server: ServerFile): Disposable {
+  writePrivately(home, SERVER_FILE, server);
+  return { [Symbol.dispose]: () => rmSync(join(home, SERVER_FILE), { force: true }) };
+}

@@ -1,0 +1,8 @@
+export { loadConfig } from "./config.ts";
+export { down, up } from "./daemon.ts";
+export { needsRoot, rerunAsRoot } from "./elevate.ts";
+export { doctor, setup } from "./setup/index.ts";
+
+/** Loaded on use, so that the commands that only manage the server do not pay for its dependencies. */
+export const serve: typeof import("./serve.ts").serve = async (config, options) =>
+  (await import("./serve.ts")).serve(config, options);

@@ -1,0 +1,48 @@
+/** Builds the server's parts from the configuration. */
+import { availableParallelism, totalmem } from "node:os";
+import { DEFAULT_SHAPE } from "../contract/limits.ts";
+import type { Logger } from "../contract/logger.ts";
+import { MIB, toMicros } from "../contract/units.ts";
+import type { Service } from "../gateway/context.ts";
+import { localProvider } from "../providers/local.ts";
+import { Worker } from "../worker/worker.ts";
+import type { Config } from "./config-schema.ts";
+import type { Assets } from "./setup/index.ts";
+
+export function startWorker(
+  { home, cgroup_parent, pool, limits }: Config,
+  assets: Assets,
+  log: Logger,
+): Promise<Worker> {
+  return Worker.start({
+    ...assets,
+    home,
+    cgroupParent: cgroup_parent,
+    poolSize: pool.size,
+    maxSandboxes: limits.max_sandboxes,
+    maxProcesses: limits.max_processes,
+    minFreeMemoryMib: limits.min_free_memory_mib,
+    minFreeDiskMib: limits.min_free_disk_mib,
+    log,
+  });
+}
+
+export function localService({ limits, prices }: Config, worker: Worker): Service {
+  const maxShape = {
+    vcpus: limits.max_vcpus ?? Math.max(availableParallelism(), DEFAULT_SHAPE.vcpus),
+    memoryMib: limits.max_memory_mib ?? Math.max(Math.floor(totalmem() / MIB), DEFAULT_SHAPE.memoryMib),
+    diskMib: limits.max_disk_mib,
+  };
+  return {
+    provider: localProvider(worker, { maxShape, maxLifetimeMs: limits.max_lifetime_ms }),
+    prices: {
+      createMicros: toMicros(prices.create_cents),
+      execMicros: toMicros(prices.exec_cents),
+      terminateMicros: toMicros(prices.terminate_cents),
+      vcpuHourMicros: toMicros(prices.vcpu_hour_cents),
+      gibHourMicros: toMicros(prices.gib_hour_cents),
+      floorVcpus: prices.floor_vcpus,
+      sliceMs: prices.slice_ms,
+    },
+  };
+}

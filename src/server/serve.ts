@@ -1,0 +1,94 @@
+import { randomUUID } from "node:crypto";
+import { mkdirSync } from "node:fs";
+import type { RequestListener } from "node:http";
+import { join } from "node:path";
+import { getRequestListener } from "@hono/node-server";
+import { pino } from "pino";
+import { CorralError } from "../contract/errors.ts";
+import { restApp } from "../edges/rest/app.ts";
+import { Gateway } from "../gateway/gateway.ts";
+import { Store, tryLock } from "../store/store.ts";
+import type { Config } from "./config-schema.ts";
+import { announce, ensureFirstKeys } from "./home-files.ts";
+import { listen } from "./listen.ts";
+import { packageVersion } from "./package-root.ts";
+import { localService, startWorker } from "./parts.ts";
+import { findAssets, type Report, setup } from "./setup/index.ts";
+
+/** EX_TEMPFAIL: another server has this home. */
+const EXIT_HOME_IN_USE = 75;
+const DRAIN_MS = 3000;
+
+export interface ServeOptions {
+  /** Started by a client rather than a person: it takes any port if need be, and exits when long idle. */
+  onDemand: boolean;
+  report: Report;
+}
+
+/** Runs the server until it is told to stop. Sandboxes outlive it, under their leases. Returns the exit code. */
+export async function serve(config: Config, { onDemand, report }: ServeOptions): Promise<number> {
+  await setup(config, { templates: [], report });
+  const assets = findAssets(config);
+  if (!assets)
+    throw new CorralError("not_set_up", "Set-up did not finish. Run `corral doctor` to see what is missing.");
+  mkdirSync(config.home, { recursive: true, mode: 0o700 });
+  using lock = tryLock(join(config.home, "server.lock"));
+  if (!lock) {
+    report(`Another server is already running in ${config.home}. Stop it with \`corral down\`.`);
+    return EXIT_HOME_IN_USE;
+  }
+  // The database holds sandboxes' variables and commands.
+  process.umask(0o077);
+  const log = pino({ level: config.log_level, base: null }, process.stderr);
+
+  let stop = (_because: string) => {};
+  const stopped = new Promise<string>((resolve) => (stop = resolve));
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, stop);
+  // Dying would leave every sandbox frozen over one failed call; reconciliation repairs what that call left.
+  process.on("unhandledRejection", (err) => log.error({ err }, "an error was not handled"));
+
+  const store = await Store.open(join(config.home, "corral.db"));
+  await using _closeStore = { [Symbol.asyncDispose]: () => store.close() };
+  await ensureFirstKeys(config.home, store.db);
+  const worker = await startWorker(config, assets, log);
+  await using _stopWorker = { [Symbol.asyncDispose]: () => worker.stop() };
+  const services = new Map([["local", localService(config, worker)]]);
+  const gateway = new Gateway({ store, services, log, nowMs: Date.now });
+  await gateway.reconcile();
+
+  const instance = randomUUID();
+  const app = restApp(gateway, {
+    version: packageVersion,
+    instance,
+    poolReady: () => worker.poolReady,
+    async shutDown(all) {
+      if (all) await gateway.closeAll();
+      await worker.stop();
+      setImmediate(stop, "asked to");
+    },
+  });
+  const respond = getRequestListener(app.fetch);
+  let lastRequestMs = Date.now();
+  const handler: RequestListener = (incoming, outgoing) => {
+    lastRequestMs = Date.now();
+    void respond(incoming, outgoing);
+  };
+  const { server, url } = await listen(handler, config.host, config.port, onDemand);
+  gateway.startTimers();
+  using _announcement = announce(config.home, { format: 1, url, pid: process.pid, instance });
+  report(`Corral is listening on ${url}`);
+
+  if (onDemand && config.idle_exit_ms > 0) {
+    const check = async () => {
+      if (await gateway.hasSandboxes()) lastRequestMs = Date.now();
+      if (Date.now() - lastRequestMs >= config.idle_exit_ms) stop("idle");
+    };
+    setInterval(check, Math.min(config.idle_exit_ms / 4, 5000)).unref();
+  }
+
+  log.info({ because: await stopped }, "stopping");
+  server.close();
+  // Calls that outlast this are cut off by the exit, and the next start records them as failed and free.
+  await gateway.stop(DRAIN_MS);
+  return 0;
+}
