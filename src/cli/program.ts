@@ -92,7 +92,7 @@ export function buildProgram(invocation: Invocation): Command {
     exitWith(await (await processes()).attach(id, processId)),
   );
   add("signal <id> <process> [signal]", "signal a command (default: SIGTERM)")
-    .option("--tree", "also signal all that it started")
+    .option("--tree", "signal all that it started, not only its process group")
     .action(async (id, processId, name, flags) => (await processes()).signal(id, processId, name, flags));
   add("cp <from> <to>", "copy a file or folder; write the sandbox's side as ID:PATH", userFlag, jsonFlag).action(
     async (from, to, flags) => exitWith(await (await import("./commands/cp.ts")).cp(from, to, flags)),

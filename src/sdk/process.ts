@@ -19,7 +19,7 @@ export interface OutputOptions<E extends Encoding = "text"> extends CallOptions 
 }
 
 export interface SignalOptions extends CallOptions {
-  /** Also signal all that the command started. */
+  /** Signal all that the command started, even what has left its process group. */
   tree?: boolean;
 }
 
@@ -140,7 +140,7 @@ export class Process implements AsyncIterable<OutputEvent>, AsyncDisposable {
     await this.#inOrder(() => this.#post("stdin", { query: { close: true }, body: "", signal }), signal);
   }
 
-  /** Sends a signal, such as `SIGTERM`. */
+  /** Sends a signal, such as `SIGTERM`, to its process group. */
   async signal(name: string, options: SignalOptions = {}): Promise<void> {
     checkOptions("process.signal", options, ["tree", "signal"]);
     await this.#post("signal", { json: { signal: name, tree: options.tree }, signal: options.signal });

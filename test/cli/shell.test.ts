@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
-import { temporaryFolder } from "../sdk/support.ts";
+import { PATIENTLY, temporaryFolder } from "../sdk/support.ts";
 import { useServer } from "../support/server.ts";
 import { CLI, launch } from "./support.ts";
 
@@ -25,14 +25,14 @@ function onTerminal(args: string) {
 }
 
 test("a temporary shell has our size, follows a resize, takes Ctrl-C and restores the terminal", async () => {
-  const { type, printed, resize, done } = onTerminal("shell");
+  const { type, printed, output, resize, done } = onTerminal("shell");
   await printed("$ ");
   type("while sleep 0.2; do stty size; done\r");
   await printed("30 100");
   resize("rows", "40", "cols", "120");
   await printed("40 120");
   type("\u0003");
-  await printed("^C");
+  await expect.poll(output, PATIENTLY).toMatch(/40 120.*\$ /s);
   type("exit 9\r");
   expect((await done).stdout).toMatch(/corral: charged .*\s+exit 9\s+restored/);
   expect(await Sandbox.list(connection())).toEqual([]);
@@ -51,7 +51,7 @@ test("closing the terminal closes a temporary sandbox", async () => {
   const { child, printed } = onTerminal("shell");
   await printed("$ ");
   child.kill("SIGKILL");
-  await expect.poll(() => Sandbox.list(connection()), { timeout: 30_000 }).toEqual([]);
+  await expect.poll(() => Sandbox.list(connection()), PATIENTLY).toEqual([]);
 });
 
 test("run does not read a terminal", async () => {

@@ -19,6 +19,8 @@ export interface Outcome {
 export interface Running {
   child: ChildProcessWithoutNullStreams;
   done: Promise<Outcome>;
+  /** Its stdout so far. */
+  output(): string;
   /** Resolves once stdout has this in it. */
   printed(text: string): Promise<void>;
 }
@@ -49,8 +51,9 @@ export function launch(program: string, args: string[], { env, cwd, stdin = "" }
       resolve({ code, bytes, stdout: bytes.toString(), stderr: Buffer.concat(stderr).toString() });
     });
   });
-  const printed = (text: string) => expect.poll(() => Buffer.concat(stdout).toString(), PATIENTLY).toContain(text);
-  return { child, done, printed };
+  const output = () => Buffer.concat(stdout).toString();
+  const printed = (text: string) => expect.poll(output, PATIENTLY).toContain(text);
+  return { child, done, output, printed };
 }
 
 /** The CLI, as a user with these variables runs it. */

@@ -135,7 +135,9 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
 
   test("a process is signalled, and killed by its block", async () => {
     {
-      await using child = await sandbox.start("trap 'echo caught' USR1; sleep 703 & echo ready; wait; wait");
+      await using child = await sandbox.start(
+        "trap 'echo caught' USR1; echo ready; while :; do sleep 703 & wait; done",
+      );
       await readUntil(child, "ready");
       await child.signal("SIGUSR1");
       await readUntil(child, "caught");
@@ -145,7 +147,7 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
   });
 
   test("wait neither steals from a slow reader nor hangs inside its loop", async () => {
-    const child = await sandbox.start("head -c 30000000 /dev/zero; echo end >&2; sleep 100");
+    const child = await sandbox.start("head -c 50000000 /dev/zero; echo end >&2; sleep 100");
     const exited = child.wait();
     let sizeBytes = 0;
     for await (const event of child.output({ encoding: "bytes" })) {
@@ -154,17 +156,17 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
       if (event.type === "stdout") sizeBytes += event.data.length;
       if (event.type === "stderr") await child.kill().then(() => child.wait());
     }
-    expect(sizeBytes).toBe(30_000_000);
+    expect(sizeBytes).toBe(50_000_000);
     expect(await exited).toMatchObject({ exitCode: 137, signal: "SIGKILL" });
   });
 
   test("output that is no longer kept comes as a gap", async () => {
-    const child = await sandbox.start("head -c 20000000 /dev/zero");
+    const child = await sandbox.start("head -c 40000000 /dev/zero");
     await child.wait();
     const sizes = { gap: 0, stdout: 0, stderr: 0 };
     for await (const event of child) sizes[event.type] += event.type === "gap" ? event.sizeBytes : event.data.length;
     expect(sizes.gap).toBeGreaterThan(0);
-    expect(sizes.gap + sizes.stdout).toBe(20_000_000);
+    expect(sizes.gap + sizes.stdout).toBe(40_000_000);
   });
 
   test("a terminal has a size that can change", async () => {

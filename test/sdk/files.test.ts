@@ -66,8 +66,8 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
   });
 
   test("an upload that is refused, breaks or is aborted says which", async () => {
-    expect(await codeOf(files.write("/etc/refused", endless()))).toBe("permission_denied");
-    expect(await codeOf(files.write("/etc/refused", new Uint8Array(32 * 2 ** 20)))).toBe("permission_denied");
+    expect(await codeOf(files.write("/etc/passwd/refused", endless()))).toBe("not_a_directory");
+    expect(await codeOf(files.write("/etc/passwd/refused", new Uint8Array(32 * 2 ** 20)))).toBe("not_a_directory");
 
     const broken = () => {
       throw new Error("the source broke");
@@ -104,6 +104,7 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
     fs.writeFileSync(join(source, long), randomBytes(3 * 2 ** 20));
     fs.writeFileSync(join(source, "@tool"), "#!/bin/sh\necho ran", { mode: 0o755 });
     fs.linkSync(join(source, "@tool"), join(source, "twin"));
+    for (const odd of ["c:drive", "\\", "a\\b", "-", "line\nbreak"]) fs.writeFileSync(join(source, odd), odd);
     fs.symlinkSync("@tool", join(source, "link"));
 
     await files.upload(source, "project");

@@ -12,9 +12,10 @@ const SILENCE_MS = 4 * PING_INTERVAL_MS;
 /** Names a transport's failure for what it means to the caller. */
 export function networkError(error: unknown, what: string, advice: string, signal?: AbortSignal): CorralError {
   if (signal?.aborted) return abortError(signal);
-  if (error instanceof CorralError) return error;
   let root = error;
-  while (root instanceof Error && root.cause instanceof Error) root = root.cause;
+  while (root instanceof Error && !(root instanceof CorralError) && root.cause instanceof Error) root = root.cause;
+  // fetch wraps a failure of the body's source, which is already ours.
+  if (root instanceof CorralError) return root;
   const detail = messageOf(root) || (root instanceof Error && "code" in root ? String(root.code) : "no reason given");
   return new CorralError("connection_failed", `${what} (${detail}). ${advice}`, { cause: error });
 }

@@ -1,6 +1,6 @@
 /** Unpacks an archive that a hostile guest made. Nothing may be written outside the folder or through a link. */
 import { lstat, mkdir, rm, symlink } from "node:fs/promises";
-import { join, win32 } from "node:path";
+import { join, parse } from "node:path";
 import { Header, ReadEntry, Unpack } from "tar";
 import { CorralError } from "../../contract/errors.ts";
 import { LIMITS } from "../../contract/limits.ts";
@@ -8,17 +8,18 @@ import type { TransferSummary } from "../files.ts";
 
 const PLAIN_TYPES = new Set(["File", "OldFile", "ContiguousFile", "Directory", "Link"]);
 
-const partsOf = (path: string) => path.split(/[/\\]/).filter((part) => part !== "" && part !== ".");
-// Windows' rules cover the others'.
-const isRooted = (path: string) => win32.parse(path).root !== "";
-const leaves = (path: string) => isRooted(path) || partsOf(path).includes("..");
+const SEPARATOR = process.platform === "win32" ? /[/\\]/ : "/";
+
+const partsOf = (path: string) => path.split(SEPARATOR).filter((part) => part !== "" && part !== ".");
+const isRooted = (path: string) => parse(path).root !== "";
+// Like the tar package, this takes a backslash for a separator on every system.
+const leaves = (path: string) => isRooted(path) || path.split(/[/\\]/).includes("..");
 
 /** `..` is allowed only at the start: after a name that is itself a link, it could lead anywhere. */
 function linkLeaves(path: string, target: string): boolean {
   const parts = partsOf(target);
   const climbs = parts.lastIndexOf("..") + 1;
-  // Only slashes make folders on every system.
-  const depth = path.split("/").filter((part) => part !== "" && part !== ".").length - 1;
+  const depth = partsOf(path).length - 1;
   return isRooted(target) || climbs > depth || parts.slice(0, climbs).some((part) => part !== "..");
 }
 
@@ -32,7 +33,7 @@ function refusal({ type, path, linkpath = "" }: ReadEntry): string | undefined {
 
 /** Returns why not, if it cannot be made safely. */
 async function makeLink(folder: string, path: string, target: string): Promise<string | undefined> {
-  const parts = path.split("/").filter((part) => part !== "" && part !== ".");
+  const parts = partsOf(path);
   let at = folder;
   for (const [index, part] of parts.entries()) {
     at = join(at, part);
@@ -107,6 +108,9 @@ export async function extract(archive: AsyncIterable<Uint8Array>, folder: string
     // Links are made last, so that no entry can be written through one.
     else if (entry.type === "SymbolicLink") links.push({ path, target: entry.linkpath ?? "" });
     else {
+      // Without the dot, the tar package would take the start of a name like `a:b` for a drive, and drop it.
+      entry.path = `./${path}`;
+      if (entry.type === "Link") entry.linkpath = `./${entry.linkpath}`;
       entry.mode = (entry.mode ?? 0o666) & 0o777;
       summary.entries += 1;
       summary.sizeBytes += entry.size;
@@ -121,7 +125,7 @@ export async function extract(archive: AsyncIterable<Uint8Array>, folder: string
     if (data.code === "TAR_SYMLINK_ERROR" && data.entry) {
       summary.entries -= 1;
       summary.sizeBytes -= data.entry.size;
-      summary.skipped.push({ path: data.entry.path, reason: "it would be written through a link" });
+      summary.skipped.push({ path: data.entry.path.slice("./".length), reason: "it would be written through a link" });
     } else failure ??= data.code?.startsWith("TAR_") ? damaged(message) : Object.assign(new Error(message), data);
   });
   await feed(archive, unpack, () => failure);

@@ -25,7 +25,8 @@ function localError(cause: unknown, doing: string): CorralError {
 
 async function* packFolder(folder: string, names: string[]): AsyncGenerator<Uint8Array> {
   const { Pack } = await import("tar");
-  const pack = new Pack({ cwd: folder, strict: true, maxReadSize: MIB });
+  // Without preservePaths, a name like `a:b` would lose its start as if that were a drive.
+  const pack = new Pack({ cwd: folder, strict: true, preservePaths: true, maxReadSize: MIB });
   // Named one by one, since an entry for the folder itself would change the mode of the one that it lands in.
   for (const name of names) pack.add(name);
   yield* pack.end();
