@@ -1,5 +1,5 @@
 import { spawn } from "node:child_process";
-import { closeSync, readdirSync, readFileSync } from "node:fs";
+import { closeSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { CorralError, type ErrorBody, messageOf } from "../contract/errors.ts";
@@ -14,8 +14,6 @@ import type { Config } from "./config-schema.ts";
 import { delegateToRoot, launcherPath, makeHome, needsRoot, requireLinux } from "./elevate.ts";
 import { openServerLog, serverLogPath } from "./server-log.ts";
 import { type Report, setup } from "./setup/index.ts";
-
-export { needsRoot, rerunAsRoot } from "./elevate.ts";
 
 /** `serve` exits with this when another server holds the home. */
 const HOME_BUSY_EXIT_CODE = 75;
@@ -123,11 +121,12 @@ export async function up(config: Config, { report = () => {} }: { report?: Repor
 }
 
 function mayHaveSandboxes(home: string): boolean {
+  const folder = join(home, "sandboxes");
   try {
-    return readdirSync(join(home, "sandboxes")).length > 0;
+    return readdirSync(folder).length > 0;
   } catch (error) {
-    // Only root may look inside.
-    return (error as NodeJS.ErrnoException).code === "EACCES";
+    // Only root may look inside, but a folder with exactly two links holds no folders.
+    return (error as NodeJS.ErrnoException).code === "EACCES" && statSync(folder).nlink !== 2;
   }
 }
 
