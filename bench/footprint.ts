@@ -1,0 +1,109 @@
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { GIB, KIB, MIB } from "../src/contract/units.ts";
+import { Sandbox } from "../src/sdk/node.ts";
+import { readRecord } from "../src/worker/box-record.ts";
+import { Cgroup } from "../src/worker/cgroup.ts";
+import { type Report, timeMs } from "./report.ts";
+import { type BenchServer, startServer } from "./server.ts";
+
+const IDLE_SANDBOXES = 100;
+/** Long enough to cover two of each session's meter ticks. */
+const IDLE_WINDOW_MS = 30_000;
+
+function fieldMib(path: string, name: string): number {
+  return Number(new RegExp(`^${name}:\\s+(\\d+) kB`, "m").exec(readFileSync(path, "utf8"))?.[1]) / KIB;
+}
+
+/** Available memory and free memory both leave out the pages waiting on per-CPU lists, which come and go by 100s of MiB. */
+function availableMib(): number {
+  const waiting = [...readFileSync("/proc/zoneinfo", "utf8").matchAll(/^\s+count:\s+(\d+)/gm)];
+  return (
+    fieldMib("/proc/meminfo", "MemAvailable") + waiting.reduce((sum, [, pages]) => sum + Number(pages) * 4, 0) / KIB
+  );
+}
+
+function processCpuUs(pid: number | string): number {
+  const threads = readdirSync(`/proc/${pid}/task`);
+  return (
+    threads.reduce(
+      (sum, id) => sum + Number.parseInt(readFileSync(`/proc/${pid}/task/${id}/schedstat`, "utf8"), 10),
+      0,
+    ) / 1000
+  );
+}
+
+/** Of the server, its keepers, and everything in the sandboxes' control groups. */
+function installationCpuUs({ home, pid }: BenchServer): number {
+  const keepers = readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").trim().split(" ");
+  const records = ["sandboxes", "pool"].flatMap((kind) =>
+    readdirSync(join(home, kind)).flatMap((name) => readRecord(join(home, kind, name)) ?? []),
+  );
+  const usage = [...[pid, ...keepers].map(processCpuUs), ...records.map(({ cgroup }) => new Cgroup(cgroup).cpuUs())];
+  return usage.reduce((sum, us) => sum + us);
+}
+
+export async function idle(report: Report): Promise<void> {
+  await using server = await startServer();
+  await server.settle();
+  const beforeMib = availableMib();
+  for (let count = 0; count < IDLE_SANDBOXES; count++) {
+    await server.settle();
+    await (await Sandbox.create({ client: server.client })).exec("echo 42");
+  }
+  await server.settle();
+  await sleep(10_000);
+  const beforeUs = installationCpuUs(server);
+  const windowMs = await timeMs(() => sleep(IDLE_WINDOW_MS));
+  const cpuPercent = ((installationCpuUs(server) - beforeUs) / 1000 / windowMs) * 100;
+  report.atMost(
+    "100 idle sandboxes: the machine's memory, each",
+    (beforeMib - availableMib()) / IDLE_SANDBOXES,
+    20,
+    " MiB",
+  );
+  report.atMost("100 idle sandboxes: one core, in all", cpuPercent, 5, "%");
+}
+
+async function drain(pieces: AsyncIterable<Uint8Array>): Promise<void> {
+  let sizeBytes = 0;
+  for await (const piece of pieces) sizeBytes += piece.length;
+  if (sizeBytes !== GIB) throw new Error(`Expected 1 GiB, and got ${sizeBytes} bytes`);
+}
+
+export async function streams(report: Report): Promise<void> {
+  const piece = Buffer.alloc(MIB, "corral");
+  async function* gibibyte() {
+    for (let sent = 0; sent < GIB; sent += MIB) yield piece;
+  }
+  async function* output(sandbox: Sandbox) {
+    for await (const event of (await sandbox.start(["head", "-c", "1G", "/dev/zero"])).output({ encoding: "bytes" })) {
+      if (event.type === "stdout") yield event.data;
+    }
+  }
+  const transfers = {
+    "1 GiB file in and out": async (sandbox: Sandbox) => {
+      await sandbox.files.write("big", gibibyte());
+      await drain(await sandbox.files.readStream("big"));
+    },
+    "1 GiB of output": (sandbox: Sandbox) => drain(output(sandbox)),
+  };
+  // A new server for each, so that one's heap is not room for the next.
+  for (const [name, transfer] of Object.entries(transfers)) {
+    await using server = await startServer();
+    await server.settle();
+    await using sandbox = await Sandbox.create({ client: server.client });
+    await server.settle();
+    // This resets the peak, which the kernel then tracks exactly.
+    writeFileSync(`/proc/${server.pid}/clear_refs`, "5");
+    const beforeMib = fieldMib(`/proc/${server.pid}/status`, "VmRSS");
+    report.figure(`${name}: time`, (await timeMs(() => transfer(sandbox))) / 1000, "s");
+    report.atMost(
+      `${name}: the server's peak growth`,
+      fieldMib(`/proc/${server.pid}/status`, "VmHWM") - beforeMib,
+      100,
+      " MiB",
+    );
+  }
+}

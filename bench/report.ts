@@ -1,0 +1,46 @@
+export interface Summary {
+  medianMs: number;
+  p95Ms: number;
+}
+
+export function summarise(samplesMs: number[]): Summary {
+  const sorted = samplesMs.toSorted((a, b) => a - b);
+  const at = (share: number) => sorted[Math.ceil(share * sorted.length) - 1] ?? Number.NaN;
+  return { medianMs: at(0.5), p95Ms: at(0.95) };
+}
+
+export async function timeMs(work: () => Promise<unknown>): Promise<number> {
+  const startMs = performance.now();
+  await work();
+  return performance.now() - startMs;
+}
+
+/** Prints figures as they come, and remembers whether any missed its target. */
+export class Report {
+  missed = 0;
+
+  timing(name: string, { medianMs, p95Ms }: Summary): void {
+    this.#line(name, `median ${medianMs.toFixed(1)} ms, p95 ${p95Ms.toFixed(1)} ms`);
+  }
+
+  figure(name: string, value: number, unit: string): void {
+    this.#line(name, `${value.toFixed(1)} ${unit}`);
+  }
+
+  atMost(name: string, value: number, target: number, unit = ""): void {
+    this.#verdict(name, `${value.toFixed(2)}${unit}, target at most ${target}${unit}`, value <= target);
+  }
+
+  atLeast(name: string, value: number, target: number): void {
+    this.#verdict(name, `${value.toFixed(2)}, target at least ${target}`, value >= target);
+  }
+
+  #verdict(name: string, text: string, isMet: boolean): void {
+    if (!isMet) this.missed++;
+    this.#line(name, `${text}: ${isMet ? "met" : "MISSED"}`);
+  }
+
+  #line(name: string, text: string): void {
+    console.log(`  ${name.padEnd(52)} ${text}`);
+  }
+}

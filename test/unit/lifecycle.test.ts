@@ -1,0 +1,108 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { CorralError } from "../../src/contract/errors.ts";
+import { expectSoundBooks, modelledGateway } from "../support/gateway.ts";
+
+const outcome = fc.constantFrom("work", "work", "work", "fail", "hang");
+const capCents = fc.option(fc.constantFrom(0.05, 0.1, 0.3, 3, 50), { nil: undefined });
+const lifetimeMs = fc.constantFrom(1000, 40_000, 300_000, 3_600_000);
+const which = fc.nat(20);
+const step = fc.oneof(
+  fc.record({
+    kind: fc.constant("create"),
+    billing: fc.constantFrom("one_off", "session"),
+    capCents,
+    lifetimeMs,
+    outcome,
+  }),
+  fc.record({ kind: fc.constant("exec"), which, outcome }),
+  fc.record({ kind: fc.constant("update"), which, capCents, lifetimeMs: fc.option(lifetimeMs, { nil: undefined }) }),
+  fc.record({ kind: fc.constant("race"), which }),
+  fc.record({ kind: fc.constant("restart"), lose: fc.option(which, { freq: 2 }) }),
+  {
+    weight: 3,
+    arbitrary: fc.record({ kind: fc.constant("wait"), ms: fc.nat(70_000), busy: fc.nat(3), tick: fc.boolean() }),
+  },
+);
+
+async function take(model, ids, step) {
+  const { gateway, provider } = model;
+  const id = ids[step.which % ids.length] ?? "snone";
+  const exec = () => gateway.exec(model.request(), id, { command: "true" });
+  if (step.kind === "create") {
+    const request = model.request({ max_cost_cents: step.capCents });
+    ids.push((await gateway.create(request, step.billing, { lifetime_ms: step.lifetimeMs })).data.sandbox_id);
+  } else if (step.kind === "exec") {
+    await exec();
+  } else if (step.kind === "update") {
+    await gateway.update(model.request(), id, { max_cost_cents: step.capCents, lifetime_ms: step.lifetimeMs });
+  } else if (step.kind === "race") {
+    const close = () => gateway.close(model.request(), id);
+    const update = () => gateway.update(model.request(), id, { max_cost_cents: 9 });
+    await Promise.allSettled([exec(), gateway.tick(), close(), update(), close(), gateway.reconcile()]);
+  } else if (step.kind === "restart") {
+    if (step.lose !== null) provider.boxes.delete(ids[step.lose % ids.length]);
+    await model.restart();
+  } else {
+    model.pass(step.ms, step.busy);
+    if (step.tick) await gateway.tick();
+  }
+}
+
+test("random calls, failures, crashes and clock jumps across a month's end never break the books", async () => {
+  const seen = new Set();
+  const property = fc.asyncProperty(fc.array(step, { minLength: 10, maxLength: 40, size: "max" }), async (steps) => {
+    await using model = await modelledGateway({ monthlyLimitMicros: 92_000, startMs: Date.UTC(2027, 0, 31, 23, 56) });
+    const ids = [];
+    for (const next of steps) {
+      model.provider.next = next.outcome ?? "work";
+      const died = new Promise((resolve) => (model.provider.onHang = resolve)).then(() => model.restart());
+      await Promise.race([take(model, ids, next), died]).catch((error) => {
+        if (!(error instanceof CorralError)) throw error;
+        seen.add(error.code);
+      });
+      await expectSoundBooks(model);
+    }
+    await model.gateway.closeAll();
+    await expectSoundBooks(model);
+    expect(model.provider.boxes.size).toBe(0);
+  });
+  await fc.assert(property, { seed: 20261225, numRuns: 80 });
+  expect([...seen]).toEqual(expect.arrayContaining(["over_max", "monthly_limit", "sandbox_paused", "sandbox_ended"]));
+});
+
+test.each([
+  [0, 3.125],
+  [1, 5.5],
+  [2, 8],
+])("an hour with %i vCPUs busy costs exactly %f cents, however the ticks fall", async (busy, cents) => {
+  await using model = await modelledGateway();
+  const { data } = await model.gateway.create(model.request(), "session", {});
+  for (let leftMs = 3_600_000; leftMs > 0; leftMs -= 17_321) {
+    model.pass(Math.min(leftMs, 17_321), busy);
+    await model.gateway.tick();
+  }
+  expect(await model.gateway.info(model.key, data.sandbox_id)).toMatchObject({ state: "ended", cost_cents: cents });
+});
+
+test("a session paused by its key's limit goes on when the month turns", async () => {
+  await using model = await modelledGateway({ monthlyLimitMicros: 1000, startMs: Date.UTC(2027, 0, 31, 23, 58) });
+  const { data } = await model.gateway.create(model.request(), "session", {});
+  const stateAfter = async (ms) => {
+    model.pass(ms, 2);
+    await model.gateway.tick();
+    return (await model.gateway.info(model.key, data.sandbox_id)).state;
+  };
+  expect([await stateAfter(20_000), await stateAfter(60_000), await stateAfter(60_000)]).toEqual([
+    "paused",
+    "paused",
+    "running",
+  ]);
+});
+
+test("simultaneous creates are admitted exactly as far as the limit goes", async () => {
+  await using model = await modelledGateway({ monthlyLimitMicros: 300_000 });
+  const creates = Array.from({ length: 200 }, () => model.gateway.create(model.request(), "one_off", {}));
+  expect((await Promise.allSettled(creates)).filter(({ status }) => status === "fulfilled")).toHaveLength(7);
+  await expectSoundBooks(model);
+});
