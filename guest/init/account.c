@@ -1,6 +1,7 @@
 #include "account.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
 #include <signal.h>
@@ -26,8 +27,18 @@ static void describe(struct account *account, const struct passwd *entry) {
   account->shell = set_variable(account->shell_variable, PATH_MAX, "SHELL", entry->pw_shell);
 }
 
+// The C library seeks once for each line of a real file, and under gVisor system calls are what a spawn costs.
+static FILE *open_in_memory(const char *path) {
+  static char text[256 * 1024];
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return NULL;
+  ssize_t count = read(fd, text, sizeof text);
+  close(fd);
+  return count > 0 ? fmemopen(text, count, "r") : NULL;
+}
+
 static void add_groups(struct account *account) {
-  FILE *file = fopen("/etc/group", "re");
+  FILE *file = open_in_memory("/etc/group");
   if (!file) return;
   for (struct group *group; (group = fgetgrent(file));)
     for (char **member = group->gr_mem; *member; member++)
@@ -40,7 +51,7 @@ bool account_find(const char *name_or_uid, struct account *account) {
   char *digits_end;
   uid_t uid = strtoul(name_or_uid, &digits_end, 10);
   bool numeric = *name_or_uid && !*digits_end, found = false;
-  FILE *file = fopen("/etc/passwd", "re");
+  FILE *file = open_in_memory("/etc/passwd");
   for (struct passwd *entry; file && !found && (entry = fgetpwent(file));) {
     found = numeric ? entry->pw_uid == uid : !strcmp(entry->pw_name, name_or_uid);
     if (found) describe(account, entry);

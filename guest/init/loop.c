@@ -14,12 +14,14 @@ struct watcher {
 static struct pollfd *fds;
 static struct watcher *watchers;
 static size_t count, capacity;
-static int64_t wake_ms = INT64_MAX;
+static int64_t wake_ms = INT64_MAX, woke_ms;
 
-int64_t monotonic_ms(void) {
+int64_t monotonic_ms(void) { return woke_ms; }
+
+static void read_clock(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+  woke_ms = now.tv_sec * 1000LL + now.tv_nsec / 1000000;
 }
 
 void loop_watch(int fd, short events, ready_handler handler, void *subject) {
@@ -42,9 +44,10 @@ void loop_turn(void) {
     wait_ms = wake_ms - monotonic_ms();
     wait_ms = wait_ms < 0 ? 0 : wait_ms > INT32_MAX ? INT32_MAX : wait_ms;
   }
-  if (poll(fds, count, wait_ms) > 0)
-    for (size_t i = 0; i < count; i++)
-      if (fds[i].revents) watchers[i].handler(watchers[i].subject);
+  int ready = poll(fds, count, wait_ms);
+  read_clock();
+  for (size_t i = 0; ready > 0 && i < count; i++)
+    if (fds[i].revents) watchers[i].handler(watchers[i].subject);
   count = 0;
   wake_ms = INT64_MAX;
 }

@@ -6,6 +6,7 @@
 
 typedef void (*ready_handler)(void *subject);
 
+// The time at which this turn began.
 int64_t monotonic_ms(void);
 void loop_watch(int fd, short events, ready_handler handler, void *subject);
 void loop_wake_at(int64_t deadline_ms);

@@ -1,4 +1,5 @@
 // The `sudo` command: this program, run under that name.
+#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <getopt.h>
@@ -123,7 +124,10 @@ static int run_through_init(struct buffer *request) {
     if (signal(forwarded[i], forward) == SIG_IGN) signal(forwarded[i], SIG_IGN);
 
   int status;
-  if (recv(broker, &status, sizeof status, MSG_WAITALL) != sizeof status) {
+  ssize_t received;
+  do received = recv(broker, &status, sizeof status, MSG_WAITALL);
+  while (received < 0 && errno == EINTR);
+  if (received != sizeof status) {
     fputs("sudo: the command could not be started; the sandbox may be at its process limit\n", stderr);
     return 1;
   }

@@ -13,6 +13,7 @@ import { announce, ensureFirstKeys } from "./home-files.ts";
 import { listen } from "./listen.ts";
 import { packageVersion } from "./package-root.ts";
 import { localService, startWorker } from "./parts.ts";
+import { trimServerLog } from "./server-log.ts";
 import { findAssets, type Report, setup } from "./setup/index.ts";
 
 /** EX_TEMPFAIL: another server has this home. */
@@ -80,10 +81,12 @@ export async function serve(config: Config, { onDemand, report }: ServeOptions):
 
   if (onDemand && config.idle_exit_ms > 0) {
     const check = async () => {
+      trimServerLog(config.home);
       if (await gateway.hasSandboxes()) lastRequestMs = Date.now();
       if (Date.now() - lastRequestMs >= config.idle_exit_ms) stop("idle");
     };
-    setInterval(check, Math.min(config.idle_exit_ms / 4, 5000)).unref();
+    const report = (err: unknown) => log.error({ err }, "cannot check for idleness");
+    setInterval(() => check().catch(report), Math.min(config.idle_exit_ms / 4, 5000)).unref();
   }
 
   log.info({ because: await stopped }, "stopping");

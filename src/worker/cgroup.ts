@@ -107,10 +107,14 @@ export class Cgroup {
     return counter(statistics, this.#isV2 ? "anon" : "rss") + counter(statistics, "shmem");
   }
 
-  /** How often the host's kernel has killed in this group for memory, and refused it a process. */
-  limitHits(): { memory: number; pids: number } {
-    const memoryEvents = read(this.paths.memory, this.#isV2 ? "memory.events" : "memory.oom_control");
-    return { memory: counter(memoryEvents, "oom_kill"), pids: counter(read(this.paths.pids, "pids.events"), "max") };
+  /** How often the host's kernel has killed in this group for memory. */
+  hostMemoryKills(): number {
+    return counter(read(this.paths.memory, this.#isV2 ? "memory.events" : "memory.oom_control"), "oom_kill");
+  }
+
+  /** How often the host's kernel has refused this group a process. */
+  refusedForks(): number {
+    return counter(read(this.paths.pids, "pids.events"), "max");
   }
 
   /** Kills whatever is left in it. The installation's group goes with its last sandbox. */

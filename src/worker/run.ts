@@ -35,7 +35,7 @@ export class Run {
     this.link = new Link(listener, record.token);
     this.#cgroup = new Cgroup(record.cgroup);
     this.#memoryMib = record.shape.memoryMib;
-    this.#hitsAtStart = this.#cgroup.limitHits();
+    this.#hitsAtStart = { memory: this.#cgroup.hostMemoryKills(), pids: this.#cgroup.refusedForks() };
     keeper.onFreeze(() => {
       this.#isFrozen = undefined;
     });
@@ -70,16 +70,17 @@ export class Run {
     if (isFrozen !== this.#isFrozen) this.#cgroup.setFrozen(isFrozen);
     this.#isFrozen = isFrozen;
     if (isFrozen) this.#stopGuarding();
-    else this.#stopGuard ??= guardMemory(this.#cgroup, this.link, this.#memoryMib * MIB + OVERHEAD_BYTES);
+    else this.#stopGuard ??= this.#startGuarding();
   }
 
   /** Why it died, as far as the host can tell. */
   causeOfDeath(): string {
-    const hits = this.#cgroup.exists ? this.#cgroup.limitHits() : this.#hitsAtStart;
-    if (hits.memory > this.#hitsAtStart.memory) {
+    const cgroup = this.#cgroup;
+    if (cgroup.exists && cgroup.hostMemoryKills() > this.#hitsAtStart.memory) {
       return `it took more than its ${this.#memoryMib} MiB of memory faster than the greedy process could be stopped`;
     }
-    return hits.pids > this.#hitsAtStart.pids ? "it started too many processes" : "its kernel or its init was killed";
+    const wasRefused = cgroup.exists && cgroup.refusedForks() > this.#hitsAtStart.pids;
+    return wasRefused ? "it started too many processes" : "its kernel or its init was killed";
   }
 
   /** Fails all that is under way with `error`, and resolves when nothing of this run is left. */
@@ -87,6 +88,16 @@ export class Run {
     this.#stopGuarding();
     this.link.close(error);
     return this.keeper.kill();
+  }
+
+  #startGuarding(): () => void {
+    return guardMemory({
+      cgroup: this.#cgroup,
+      limitBytes: this.#memoryMib * MIB + OVERHEAD_BYTES,
+      hostKills: this.#hitsAtStart.memory,
+      killLargest: () => this.link.call(Op.killLargest),
+      onHostKill: () => void this.keeper.kill(),
+    });
   }
 
   #stopGuarding(): void {

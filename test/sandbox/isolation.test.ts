@@ -13,8 +13,8 @@ const api = new Api(server);
 test("it is gVisor, with nothing of the host in sight, even for root", async () => {
   const box = await api.sandbox();
   writeFileSync(join(server.home, "host-file"), "canary-7f3a");
-  expect(await box.sh("hostname; cat /proc/version; ls /proc/1/exe -l")).toMatch(
-    /^sandbox\nLinux version 4\.4\.0.*\n.*\.corral\/init$/,
+  expect(await box.sh("hostname; cat /proc/version; ps -o args= 1")).toMatch(
+    /^sandbox\nLinux version 4\.4\.0.*\n.*\.corral\/init /,
   );
   const everything =
     "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /proc/mounts /proc/1/mountinfo; ls -l /proc/1/fd /dev";

@@ -87,11 +87,12 @@ except BlockingIOError: print(count)`;
   expect((await box.exec("ulimit -u 5000", { user })).exit_code).toBe(1);
 });
 
-test("a fork bomb harms no neighbour, and its timeout clears it", async () => {
+test("a fork bomb harms no neighbour, and one signal clears it", async () => {
   const [box, neighbour] = [await api.sandbox(), await api.sandbox()];
-  const bomb = box.exec("bomb() { bomb | bomb & }; bomb; while :; do :; done", { timeout_ms: 6000 });
+  const bomb = await box.start("bomb() { bomb | bomb & }; bomb; while :; do :; done");
+  for await (const event of box.events(`${bomb}/output`)) if (/Resource temporarily/.test(event.bytes)) break;
   for (let round = 0; round < 10; round++) expect(await neighbour.sh("echo fine")).toBe("fine");
-  expect(await bomb).toMatchObject({ timed_out: true, stderr: expect.stringContaining("Resource temporarily") });
+  await api.ok("POST", `${bomb}/signal`, { signal: "KILL", tree: true });
   await until(async () => Number(await box.sh("ps -e --no-headers | wc -l")) <= 4, "the bomb to be gone", 20_000);
   expect((await box.info()).crashes).toBe(0);
 });

@@ -115,7 +115,8 @@ test("a terminal has a size that can change, job control and an end of input", a
   await type("sh -c 'trap \"stty size\" WINCH; echo wait$((1+1)); while :; do sleep 0.1; done'\n", "wait2");
   await api.ok("POST", `${process}/resize`, { cols: 120, rows: 40 });
   await type("", "40 120");
-  await type("\x03", "^C");
+  screen = "";
+  await type("\x03", "$ ");
   await type("echo status=$?\n", "status=130");
   await feed(process, "exit 9\n");
   expect(await reading).toMatchObject({ exit_code: 9 });

@@ -31,6 +31,8 @@ ln -s /.corral/init /usr/bin/sudo
 ln -s /.corral/init /usr/local/bin/sudo
 rm -f /usr/lib/python3*/EXTERNALLY-MANAGED
 echo LANG=C.UTF-8 > /etc/default/locale
+# One file instead of twelve, which every program would otherwise open and map as it starts.
+localedef --add-to-archive /usr/lib/locale/C.utf8
 
 # Nothing of the host stays: mmdebstrap copied in its name and resolver, and we gave it proxies and logins.
 rm -f /etc/hostname /etc/resolv.conf /etc/apt/apt.conf.d/99mmdebstrap /var/lib/dbus/machine-id
