@@ -27,12 +27,12 @@ function onTerminal(args: string) {
 test("a temporary shell has our size, follows a resize, takes Ctrl-C and restores the terminal", async () => {
   const { type, printed, output, resize, done } = onTerminal("shell");
   await printed("$ ");
-  type("while sleep 0.2; do stty size; done\r");
+  type('stty size; until [ "$(stty size)" = "40 120" ]; do sleep 0.1; done; sh -c "echo $((6*7))up; exec sleep 100"\r');
   await printed("30 100");
   resize("rows", "40", "cols", "120");
-  await printed("40 120");
+  await printed("42up");
   type("\u0003");
-  await expect.poll(output, PATIENTLY).toMatch(/40 120.*\$ /s);
+  await expect.poll(output, PATIENTLY).toMatch(/42up.*\$ /s);
   type("exit 9\r");
   expect((await done).stdout).toMatch(/corral: charged .*\s+exit 9\s+restored/);
   expect(await Sandbox.list(connection())).toEqual([]);

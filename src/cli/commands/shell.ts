@@ -24,8 +24,11 @@ async function interact(sandbox: Sandbox, words: string[], flags: ShellFlags, in
   const command = words.length > 0 ? commandOf(words) : undefined;
   const { maxCostCents, intent } = flags;
   const terminal = await sandbox.terminal({ ...commandOptions(flags), ...ourSize(), command, maxCostCents, intent });
-  // A resize that fails is made good by the next, and the output reports a lost sandbox.
-  process.stdout.on("resize", () => terminal.resize(ourSize()).catch(() => {}));
+  // One at a time, or an older size could arrive last. One that fails is made good by the next.
+  let resized = Promise.resolve();
+  process.stdout.on("resize", () => {
+    resized = resized.then(() => terminal.resize(ourSize())).catch(() => {});
+  });
   // Every key, Ctrl-C included, now belongs to the sandbox's terminal.
   process.stdin.setRawMode(true);
   const status = await attend(terminal, process.stdin, interrupts).finally(() => {

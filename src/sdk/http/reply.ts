@@ -67,7 +67,9 @@ export class Reply {
   }
 
   async error(): Promise<CorralError> {
-    return parseError(decodeText(await collectBytes(this.chunks()))) ?? this.#foreign();
+    // A refusal may come in mid-upload, and the rest is then not wanted.
+    const body = await collectBytes(this.chunks()).finally(() => this.cancel());
+    return parseError(decodeText(body)) ?? this.#foreign();
   }
 
   /** Drops pings, and throws the error that a stream ends with. `onAlive` hears of every other line, pings too. */
