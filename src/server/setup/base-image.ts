@@ -2,7 +2,7 @@ import { assetName, findAsset, makeAsset, type Workshop } from "./asset-store.ts
 import { type Archive, bootstrapRoot, SUITE } from "./debian.ts";
 
 const PACKAGES = [
-  "bash ca-certificates curl git openssh-client",
+  "bash bash-static ca-certificates curl git openssh-client",
   "python3 python3-pip python3-venv python3-dev python-is-python3",
   "nodejs npm",
   "gcc g++ make libc6-dev",
@@ -33,6 +33,11 @@ rm -f /usr/lib/python3*/EXTERNALLY-MANAGED
 echo LANG=C.UTF-8 > /etc/default/locale
 # One file instead of twelve, which every program would otherwise open and map as it starts.
 localedef --add-to-archive /usr/lib/locale/C.utf8
+# Where these clients go when nothing is configured, for the network presets.
+install -d /usr/share/corral
+env -i PATH=/usr/bin npm config get registry > /usr/share/corral/npm-default
+python3 -c 'from pip._internal.models.index import PyPI as p; print(p.simple_url, "https://" + p.file_storage_domain)' \
+  > /usr/share/corral/pip-default
 
 # Nothing of the host stays: mmdebstrap copied in its name and resolver, and we gave it proxies and logins.
 rm -f /etc/hostname /etc/resolv.conf /etc/apt/apt.conf.d/99mmdebstrap /var/lib/dbus/machine-id

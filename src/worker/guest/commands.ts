@@ -16,6 +16,8 @@ const IMAGE_VARIABLES = {
   PATH: "/home/user/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
   LANG: "C.UTF-8",
 };
+/** The same bash, linked statically: under gVisor, loading its libraries is a third of a short command's time. */
+const SHELL = "/usr/bin/bash-static";
 const LABEL_BYTES = 200;
 const MIN_RING_BYTES = 8 * MIB;
 const MAX_RING_BYTES = 32 * MIB;
@@ -34,7 +36,7 @@ function labelOf({ command }: Launch): Buffer {
 }
 
 function spawnFields(id: number, spawn: Spawn): Fields {
-  const argv = typeof spawn.command === "string" ? ["/bin/bash", "-c", "--", spawn.command] : spawn.command;
+  const argv = typeof spawn.command === "string" ? [SHELL, "-c", "--", spawn.command, "bash"] : spawn.command;
   const variables = { ...IMAGE_VARIABLES, ...(spawn.terminal && { TERM: "xterm-256color" }), ...spawn.env };
   const env = Object.entries(variables).map(([name, value]) => `${name}=${value}`);
   if ([...argv, ...env].reduce((bytes, text) => bytes + Buffer.byteLength(text) + 1, 0) > LIMITS.commandBytes) {
