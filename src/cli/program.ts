@@ -126,6 +126,9 @@ export function buildProgram(invocation: Invocation): Command {
   add("doctor", "check this machine, or the server at CORRAL_URL", jsonFlag).action(async (flags) =>
     exitWith(await (await import("./commands/doctor.ts")).doctor(flags)),
   );
+  add("probe", "compare what an agent could reach here and in a sandbox", sandboxFlags, envFlag, priceFlags, jsonFlag)
+    .option("--target <host:port|url>", "also try to connect to this from both; repeatable", repeated)
+    .action(async (flags) => exitWith(await (await import("./commands/probe.ts")).probe(flags)));
   add("serve", "run the server in the foreground")
     .option("--port <n>", "port to listen on; 0 takes any free one", wholeNumber)
     .option("--host <host>", "address to listen on (default: loopback)")
