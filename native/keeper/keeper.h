@@ -11,7 +11,7 @@ int write_file(const char *path, const char *text);
 // Runs the steps in the file `plan`, as the first process of the sandbox's namespaces, then waits for the sandbox.
 _Noreturn void run_plan(int gate_namespace);
 
-// Opens each KIND:PORT in the current network namespace and passes it to the server, over Node's IPC channel.
+// Opens each KIND:ADDRESS:PORT in the current network namespace and passes it to the server, over Node's IPC channel.
 void hand_over_listeners(char **specifications);
 
 struct freezer {

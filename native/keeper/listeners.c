@@ -1,5 +1,6 @@
 // Node cannot open a socket in another network namespace, but it can receive one from a child process.
-#include <netinet/in.h>
+#include <arpa/inet.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,23 +11,31 @@
 
 #define NODE_CHANNEL 3
 
+static bool is_datagram(const char *specification) { return !strncmp(specification, "udp:", 4); }
+
+// The kinds are tcp, udp, and tproxy: a TCP listener that takes connections meant for any address.
 static int open_listener(const char *specification) {
+  char kind[8], host[16];
   int port, on = 1;
-  if (sscanf(specification, "tcp:%d", &port) != 1) fail("understand", specification);
-  struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port)};
-  int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
-      bind(fd, (struct sockaddr *)&address, sizeof address) || listen(fd, 512))
+  struct sockaddr_in address = {.sin_family = AF_INET};
+  if (sscanf(specification, "%7[^:]:%15[^:]:%d", kind, host, &port) != 3 || !inet_aton(host, &address.sin_addr))
+    fail("understand", specification);
+  address.sin_port = htons(port);
+  int fd = socket(AF_INET, (is_datagram(specification) ? SOCK_DGRAM : SOCK_STREAM) | SOCK_CLOEXEC, 0);
+  // Either option lets it bind before the namespace has its addresses.
+  int option = strcmp(kind, "tproxy") ? IP_FREEBIND : IP_TRANSPARENT;
+  if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) || setsockopt(fd, SOL_IP, option, &on, sizeof on) ||
+      bind(fd, (struct sockaddr *)&address, sizeof address) || (!is_datagram(specification) && listen(fd, 512)))
     fail("listen on", specification);
   return fd;
 }
 
 // One line of JSON with the descriptor attached: what `process.send(message, server)` writes.
 static void send_to_node(int fd, const char *specification) {
-  char line[128];
+  char line[160];
+  const char *type = is_datagram(specification) ? "dgram.Socket\",\"dgramType\":\"udp4" : "net.Server";
   struct iovec data = {
-      line, snprintf(line, sizeof line, "{\"cmd\":\"NODE_HANDLE\",\"type\":\"net.Server\",\"msg\":\"%.32s\"}\n",
-                     specification)};
+      line, snprintf(line, sizeof line, "{\"cmd\":\"NODE_HANDLE\",\"type\":\"%s\",\"msg\":\"%.32s\"}\n", type, specification)};
   union {
     struct cmsghdr header;
     char space[CMSG_SPACE(sizeof fd)];

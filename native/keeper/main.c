@@ -1,6 +1,7 @@
 // In a sandbox's folder:
 //   keeper boot FREEZER_FILE FROZEN THAWED LISTENER...   starts the sandbox and stays
 //   keeper listen LISTENER...                            gives a restarted server new listeners, and exits
+//   keeper open LISTENER...                              the same, in the caller's own network namespace
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -61,6 +62,7 @@ static int boot(struct freezer freezer, char **listeners) {
 
 int main(int argc, char **argv) {
   if (argc >= 2 && !strcmp(argv[1], "listen")) return listen_again(argv + 2);
+  if (argc >= 2 && !strcmp(argv[1], "open")) return hand_over_listeners(argv + 2), 0;
   if (argc >= 5 && !strcmp(argv[1], "boot")) return boot((struct freezer){argv[2], argv[3], argv[4]}, argv + 5);
   fputs("This is a part of Corral. The server starts it.\n", stderr);
   return 2;

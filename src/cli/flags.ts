@@ -1,5 +1,6 @@
 /** The flags that several commands share, and the parsers of their values. */
 import { type Command, InvalidArgumentError, Option } from "commander";
+import { CorralError } from "../contract/errors.ts";
 import type { Isolation, Network } from "../sdk/index.ts";
 
 export interface JsonFlag {
@@ -11,14 +12,23 @@ export interface PriceFlags {
   intent?: string;
 }
 
-export interface SandboxFlags extends PriceFlags {
+export interface NetworkFlags {
+  network?: string[];
+  deny?: string[];
+}
+
+export interface SandboxFlags extends PriceFlags, NetworkFlags {
   template?: string;
   isolation?: Isolation;
   vcpus?: number;
   memoryMib?: number;
   diskMib?: number;
   lifetime?: number;
-  network?: Network;
+  secret?: string[];
+  source?: string;
+  revision?: string;
+  depth?: number;
+  sourceSecret?: string;
   metadata?: Record<string, string>;
   env?: Record<string, string>;
 }
@@ -62,7 +72,19 @@ function variable(text: string, earlier?: Record<string, string>): Record<string
   return pair(`${text}=${process.env[text]}`, earlier);
 }
 
-const network = (text: string): Network => (text === "none" || text === "public" ? text : { allow: text.split(",") });
+export const commaList = (text: string, earlier: string[] = []): string[] => [...earlier, ...text.split(",")];
+
+export function networkOf({ network: allow, deny }: NetworkFlags): Network | undefined {
+  const only = allow?.length === 1 ? allow[0]?.trim().toLowerCase() : undefined;
+  if (only === "none" || (only === "public" && !deny)) return only;
+  if (allow) return { allow, deny };
+  // Taking "public" for granted would open a network that the caller meant to narrow.
+  if (deny) throw new CorralError("invalid_request", "--deny needs rules to allow too, such as: --network public");
+  return undefined;
+}
+
+export const denyFlag = (command: Command): Command =>
+  command.option("--deny <rules>", "hosts and ranges to refuse even so; repeatable", commaList);
 
 export const repeated = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 
@@ -82,14 +104,19 @@ export const priceFlags = (command: Command): Command =>
     .option("--intent <text>", "why, for the history");
 
 export const sandboxFlags = (command: Command): Command =>
-  command
+  denyFlag(command)
     .option("--template <name>", "what to start from (default: base)")
     .addOption(new Option("--isolation <tier>", "(default: gvisor)").choices(["gvisor", "container", "vm"]))
     .option("--vcpus <n>", "CPU limit (default: 2)", wholeNumber)
     .option("--memory-mib <n>", "memory limit (default: 4096)", wholeNumber)
     .option("--disk-mib <n>", "disk size (default: 10240)", wholeNumber)
     .option("--lifetime <time>", "end the sandbox after this, such as 10m (default: 1h)", duration)
-    .option("--network <rule>", "none, public, or hosts separated by commas (default: none)", network)
+    .option("--network <rules>", "none (default), public, or hosts and presets such as npm,example.com", commaList)
+    .option("--secret <name>", "let it use a stored secret; repeatable", commaList)
+    .option("--source <url>", "clone a git repository into the home first")
+    .option("--revision <revision>", "the source's branch, tag or commit")
+    .option("--depth <n>", "how many of the source's commits to fetch", wholeNumber)
+    .option("--source-secret <name>", "the secret that opens a private source")
     .option("--metadata <name=value>", "label the sandbox; repeatable", pair);
 
 export const commandFlags = (command: Command): Command =>

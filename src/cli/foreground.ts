@@ -2,10 +2,10 @@
 import { isatty } from "node:tty";
 import { abortable } from "../sdk/abort.ts";
 import { snakeKeys } from "../sdk/casing.ts";
-import { feedStdin } from "../sdk/exec-streamed.ts";
+import { feedStdin, refusalsDuring } from "../sdk/exec-streamed.ts";
 import type { Command, CommandOptions, ExitStatus, Process, Sandbox } from "../sdk/node.ts";
 import type { CommandFlags } from "./flags.ts";
-import { note, write } from "./output.ts";
+import { endpointOf, note, write } from "./output.ts";
 import type { Interrupts } from "./signals.ts";
 
 const KILL_MS = 5000;
@@ -77,5 +77,10 @@ export async function runCommand(
   // Not cut short by a signal: the CLI would be gone before it knew which process to kill.
   signal.throwIfAborted();
   const child = await sandbox.start(commandOf(words), { ...rest, stdin });
-  return { exitCode: exitCodeOf(await attend(child, input, interrupts)) };
+  const status = await attend(child, input, interrupts);
+  // The command has run, so nothing here may cost it its exit code.
+  for (const refusal of await refusalsDuring(sandbox, child, AbortSignal.timeout(KILL_MS)).catch(() => [])) {
+    note(`refused ${endpointOf(refusal)} (${refusal.rule}). ${refusal.message}`);
+  }
+  return { exitCode: exitCodeOf(status) };
 }

@@ -1,5 +1,6 @@
 /** All that the CLI prints goes through here. */
 import { CorralError } from "../contract/errors.ts";
+import type { Refusal } from "../sdk/index.ts";
 
 /** Whoever read our output has gone, as `head` does. */
 export class OutputClosed extends Error {}
@@ -64,6 +65,8 @@ export function printTable(rows: string[][]): Promise<void> {
   const lines = cells.map((row) => row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join("  "));
   return print(lines.map((line) => line.trimEnd()).join("\n"));
 }
+
+export const endpointOf = ({ host, port }: Refusal): string => (port === null ? host : `${host}:${port}`);
 
 export const cents = (amount: number): string => `${amount} ${amount === 1 ? "cent" : "cents"}`;
 

@@ -4,7 +4,9 @@ import { join } from "node:path";
 import { Command, Option } from "commander";
 import { packageRoot } from "../sdk/node/package-root.ts";
 import {
+  commaList,
   commandFlags,
+  denyFlag,
   envFlag,
   jsonFlag,
   priceFlags,
@@ -24,6 +26,8 @@ const run = () => import("./commands/run.ts");
 const processes = () => import("./commands/processes.ts");
 const sandboxes = () => import("./commands/sandboxes.ts");
 const billing = () => import("./commands/billing.ts");
+const network = () => import("./commands/network.ts");
+const secrets = () => import("./commands/secrets.ts");
 const machine = () => import("./commands/machine.ts");
 
 const EXAMPLES = `
@@ -104,6 +108,25 @@ export function buildProgram(invocation: Invocation): Command {
     .action(async (flags) => (await sandboxes()).ls(flags));
   add("kill <id...>", "end sandboxes and delete their files", jsonFlag).action(async (ids, flags) =>
     exitWith(await (await sandboxes()).kill(ids, flags)),
+  );
+
+  program.commandsGroup("Network and secrets:");
+  add("network <id> [rules]", "show a sandbox's network, or replace it as --network would", denyFlag, jsonFlag).action(
+    async (id, rules, flags) => (await network()).network(id, { ...flags, network: rules && commaList(rules) }),
+  );
+  add("logs <id>", "list a sandbox's commands and connections, oldest first", jsonFlag)
+    .option("--limit <n>", "list the latest this many", wholeNumber, 200)
+    .option("--refused", "only what the gate refused")
+    .action(async (id, flags) => (await network()).logs(id, flags));
+  const vault = add("secrets", "store values that a sandbox can use but never read");
+  jsonFlag(vault.command("set <name>").description("store or rotate a secret, reading its value from stdin"))
+    .option("--host <host>", "where it may be sent; repeatable, and needed for a new secret", commaList)
+    .action(async (name, flags) => (await secrets()).set(name, flags));
+  jsonFlag(vault.command("list").alias("ls").description("list their names and hosts")).action(async (flags) =>
+    (await secrets()).list(flags),
+  );
+  jsonFlag(vault.command("remove <name>").alias("rm").description("remove one, from running sandboxes too")).action(
+    async (name, flags) => (await secrets()).remove(name, flags),
   );
 
   program.commandsGroup("Money:");

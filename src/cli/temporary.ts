@@ -1,7 +1,7 @@
-import { messageOf } from "../contract/errors.ts";
+import { CorralError, messageOf } from "../contract/errors.ts";
 import { HOUR_MS } from "../contract/units.ts";
-import { type Charge, Corral, type CreateOptions, Sandbox, type SandboxInfo } from "../sdk/node.ts";
-import type { CommandFlags, SandboxFlags } from "./flags.ts";
+import { type Charge, Corral, type CreateOptions, type GitSource, Sandbox, type SandboxInfo } from "../sdk/node.ts";
+import { type CommandFlags, networkOf, type SandboxFlags } from "./flags.ts";
 import { cents, note } from "./output.ts";
 import type { Interrupts } from "./signals.ts";
 
@@ -10,10 +10,17 @@ const SPARE_MS = 5 * 60_000;
 
 export type Closed = SandboxInfo & Charge;
 
+function sourceOf({ source: url, revision, depth, sourceSecret: secret }: SandboxFlags): GitSource | undefined {
+  if (url !== undefined) return { type: "git", url, revision, depth, secret };
+  if ((revision ?? depth ?? secret) === undefined) return undefined;
+  throw new CorralError("invalid_request", "--revision, --depth and --source-secret need a --source.");
+}
+
 export function createOptions(flags: SandboxFlags): CreateOptions {
-  const { template, isolation, vcpus, memoryMib, diskMib, network, metadata, env, maxCostCents, intent } = flags;
+  const { template, isolation, vcpus, memoryMib, diskMib, metadata, env, maxCostCents, intent } = flags;
   const shape = { template, isolation, vcpus, memoryMib, diskMib };
-  return { ...shape, lifetimeMs: flags.lifetime, network, metadata, env, maxCostCents, intent };
+  const outside = { network: networkOf(flags), secrets: flags.secret, source: sourceOf(flags) };
+  return { ...shape, ...outside, lifetimeMs: flags.lifetime, metadata, env, maxCostCents, intent };
 }
 
 /** Creates a sandbox. A signal during the call waits for its id, so that the caller can close it. */

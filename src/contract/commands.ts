@@ -2,6 +2,7 @@ import { z } from "zod";
 import { encoding, guestPath, isBase64, plainText, processId, timestamp, userName, variables } from "./fields.ts";
 import { InlineFiles, OutputFile } from "./files.ts";
 import { LIMITS } from "./limits.ts";
+import { Refusal } from "./network.ts";
 
 const argument = plainText(LIMITS.argumentBytes);
 
@@ -55,6 +56,7 @@ export const ExecResult = ExitStatus.extend({
   stderr: z.string(),
   truncated: z.boolean(),
   duration_ms: z.int(),
+  refused: z.array(Refusal).describe("Up to ten things that the gate refused the sandbox while the command ran."),
   outputs: z.array(OutputFile).optional(),
 }).meta({ id: "ExecResult" });
 export type ExecResult = z.infer<typeof ExecResult>;

@@ -67,4 +67,6 @@ export interface Condition {
   lastCrash: string | null;
   /** Frozen because the host's own disk is nearly full. */
   starved: boolean;
+  /** When the gate last refused it something, or 0. */
+  lastRefusalMs: number;
 }

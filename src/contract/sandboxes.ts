@@ -1,15 +1,41 @@
 import { z } from "zod";
-import { cents, plainText, sandboxId, timestamp, variables } from "./fields.ts";
+import { cents, guestPath, plainText, sandboxId, timestamp, variables } from "./fields.ts";
 import { InlineFiles } from "./files.ts";
+import { Network } from "./network.ts";
+import { ruleForUrl } from "./rules.ts";
+import { secretName } from "./secrets.ts";
 
 export const Isolation = z.enum(["gvisor", "container", "vm"]);
 export type Isolation = z.infer<typeof Isolation>;
 
-export const Network = z.union(
-  [z.enum(["none", "public"]), z.strictObject({ allow: z.array(z.string().max(300)).max(1000) })],
-  { error: 'must be "none", "public" or {"allow": [...]}' },
-);
-export type Network = z.infer<typeof Network>;
+function isCloneable(text: string): boolean {
+  try {
+    const url = new URL(text);
+    return /^(https?|git):$/.test(url.protocol) && !url.hostname.includes("*") && Boolean(ruleForUrl(url));
+  } catch {
+    return false;
+  }
+}
+
+export const GitSource = z
+  .strictObject({
+    type: z.literal("git"),
+    url: plainText(2000)
+      .trim()
+      .refine(isCloneable, "must be an https, http or git URL")
+      .refine((url) => !/^[^/]*\/\/[^/]*@/.test(url), "must not hold credentials. Store them, and name source.secret")
+      .overwrite((url) => (isCloneable(url) ? new URL(url).href : url)),
+    revision: plainText(256)
+      .trim()
+      .regex(/^[^\s:*?[+-][^\s:*?[]*$/, "must be a branch, a tag, a ref or a commit")
+      .optional(),
+    depth: z.int().min(1).max(1e9).optional(),
+    path: guestPath.optional().describe("The folder to clone into: the home itself by default."),
+    secret: secretName.optional().describe("The password for a private repository. It is lent for the clone alone."),
+    username: plainText(256).optional().describe("`x-access-token` by default."),
+  })
+  .meta({ id: "GitSource" });
+export type GitSource = z.infer<typeof GitSource>;
 
 export const Billing = z.enum(["one_off", "session"]);
 export type Billing = z.infer<typeof Billing>;
@@ -40,15 +66,8 @@ export const CreateParams = z.strictObject({
     .record(plainText(256).min(1), plainText(4096))
     .refine((labels) => Object.keys(labels).length <= 64, "must have at most 64 entries")
     .optional(),
-  secrets: z.array(z.string().max(256)).max(100).optional(),
-  source: z
-    .strictObject({
-      type: z.literal("git"),
-      url: plainText(2000),
-      revision: plainText(256).optional(),
-      depth: z.int().min(1).optional(),
-    })
-    .optional(),
+  secrets: z.array(secretName).max(100).optional().describe("Each becomes a variable that holds its placeholder."),
+  source: GitSource.optional(),
   files: InlineFiles.optional(),
   network: Network.optional().describe('`"none"` by default.'),
 });
@@ -73,6 +92,7 @@ export const SandboxInfo = z
     memory_mib: z.int(),
     disk_mib: z.int(),
     network: Network,
+    secrets: z.array(z.string()),
     metadata: z.record(z.string(), z.string()),
     created_at: timestamp,
     expires_at: timestamp,
@@ -91,5 +111,6 @@ export type SandboxList = z.infer<typeof SandboxList>;
 export const UpdateRequest = z.strictObject({
   max_cost_cents: cents.optional().describe("The session's new cap. Raising it resumes a session paused for budget."),
   lifetime_ms: lifetimeMs.optional().describe("The session's remaining lifetime, counted from now."),
+  network: Network.optional().describe("Replaces the policy, and closes the connections that it no longer allows."),
 });
 export type UpdateRequest = z.infer<typeof UpdateRequest>;

@@ -8,8 +8,8 @@ import { planExec, planStart } from "./commands.ts";
 import type { Context } from "./context.ts";
 import { planCreate } from "./create.ts";
 import { describe, ownSandbox, runningSandbox } from "./lookup.ts";
-import { planUpdate } from "./meter.ts";
 import { type Call, FREE, type Plan, type Terms } from "./path.ts";
+import { planUpdate } from "./update.ts";
 
 /** Who is calling, on what terms, and whether they are still there. */
 export interface Request {

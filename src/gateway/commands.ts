@@ -1,8 +1,10 @@
 import type { Command, ExecParams, ExecResult, ProcessInfo, StartParams } from "../contract/commands.ts";
 import type { Launch } from "../contract/computer.ts";
 import { DEFAULT_OUTPUT_BYTES } from "../contract/limits.ts";
-import { readOutputFiles, type Sandbox, writeInlineFiles } from "../sandboxes/index.ts";
+import { readOutputFiles, type Sandbox, secretsOf, writeInlineFiles } from "../sandboxes/index.ts";
+import { placeholderOf } from "../secrets/vault.ts";
 import { type Context, serviceOf } from "./context.ts";
+import { refusalsSince } from "./egress.ts";
 import { flatPrice, type Plan } from "./path.ts";
 
 const shown = (command: Command) => (typeof command === "string" ? command : JSON.stringify(command));
@@ -21,7 +23,8 @@ function commandPlan<Result>(context: Context, sandbox: Sandbox, command: Comman
 }
 
 function launchOf(sandbox: Sandbox, { command, cwd, env, user, timeout_ms }: ExecParams | StartParams): Launch {
-  return { command, cwd, user, timeoutMs: timeout_ms, env: { ...JSON.parse(sandbox.env), ...env } };
+  const placeholders = Object.fromEntries(secretsOf(sandbox).map((name) => [name, placeholderOf(name)]));
+  return { command, cwd, user, timeoutMs: timeout_ms, env: { ...JSON.parse(sandbox.env), ...placeholders, ...env } };
 }
 
 export function planExec(
@@ -35,15 +38,16 @@ export function planExec(
     const { encoding = "utf8", max_output_bytes: maxOutputBytes = DEFAULT_OUTPUT_BYTES } = params;
     await writeInlineFiles(files, params.files, params);
     const stdin = params.stdin === undefined ? undefined : Buffer.from(params.stdin, encoding);
-    const startedMs = performance.now();
+    const startedMs = context.nowMs();
     const done = await commands.run({ ...launchOf(sandbox, params), stdin, maxOutputBytes }, signal);
-    const duration_ms = Math.round(performance.now() - startedMs);
+    const duration_ms = Math.max(context.nowMs() - startedMs, 0);
     return {
       stdout: done.stdout.toString(encoding),
       stderr: done.stderr.toString(encoding),
       ...done.status,
       truncated: done.truncated,
       duration_ms,
+      refused: await refusalsSince(context, sandbox, startedMs),
       ...(params.outputs && { outputs: await readOutputFiles(files, params.outputs, params) }),
     };
   });

@@ -3,6 +3,8 @@ import { CorralError } from "../contract/errors.ts";
 import type { Logger } from "../contract/logger.ts";
 import type { PriceBook } from "../pricing/prices.ts";
 import type { Provider, Turns } from "../sandboxes/index.ts";
+import type { Vault } from "../secrets/vault.ts";
+import type { Loan } from "./egress.ts";
 
 export interface Service {
   provider: Provider;
@@ -13,11 +15,14 @@ export interface Service {
 export interface Context {
   store: Store;
   services: ReadonlyMap<string, Service>;
+  vault: Vault;
   log: Logger;
   nowMs(): number;
   turns: Turns;
   /** The calls that this server is carrying out. Any other that the history shows as running has died. */
   runningCalls: Set<string>;
+  /** By sandbox. */
+  loans: Map<string, Loan>;
 }
 
 export function serviceOf({ services }: Context, name: string): Service {

@@ -18,6 +18,7 @@ import {
   worstCaseMicros,
 } from "../pricing/prices.ts";
 import {
+  CLONE_TIMEOUT_MS,
   findSandbox,
   insertSandbox,
   moveSandbox,
@@ -26,8 +27,11 @@ import {
   writeInlineFiles,
 } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
+import { applyEgress } from "./egress.ts";
 import { infoOf, whyEnded } from "./lookup.ts";
 import { flatPrice, type Plan, type Price } from "./path.ts";
+import { requireSecrets } from "./secrets.ts";
+import { fillFromSource, secretForSource } from "./source.ts";
 
 const FURNISH_LEASE_MS = 60_000;
 
@@ -72,12 +76,19 @@ export async function abandonCreate(context: Context, id: string, service: strin
   });
 }
 
-export function planCreate(context: Context, creation: Creation, signal: AbortSignal): Plan<Reading, SandboxInfo> {
+export async function planCreate(
+  context: Context,
+  creation: Creation,
+  signal: AbortSignal,
+): Promise<Plan<Reading, SandboxInfo>> {
   const { id, keyId, service, billing, params, maxCostCents } = creation;
   const { provider, prices } = serviceOf(context, service);
   const isSession = billing === "session";
   const spec = resolveSpec(params, provider.capabilities, isSession ? HOUR_MS : ONE_OFF_LIFETIME_MS);
   const leaseMs = isSession ? Math.min(prices.sliceMs, spec.lifetimeMs) : spec.lifetimeMs;
+  const { source, files } = params;
+  const grants = await requireSecrets(context, [...spec.secrets, ...(source?.secret ? [source.secret] : [])]);
+  const origin = source && { source, grant: secretForSource(source, grants) };
 
   async function reserve(tx: Db): Promise<void> {
     const opening = { sandboxId: id, keyId, service, nowMs: context.nowMs() };
@@ -89,10 +100,12 @@ export function planCreate(context: Context, creation: Creation, signal: AbortSi
 
   async function run(): Promise<Reading> {
     await provider.create({ id, template: spec.template, shape: spec.shape, leaseMs });
-    if (params.files) {
+    await applyEgress(context, id);
+    if (origin || files) {
       // Filling the sandbox is part of the create: it has a lease of its own, and the caller's time starts after it.
-      await provider.lease(id, context.nowMs() + FURNISH_LEASE_MS);
-      await writeInlineFiles(provider.computer(id).files, params.files);
+      await provider.lease(id, context.nowMs() + FURNISH_LEASE_MS + (origin ? CLONE_TIMEOUT_MS : 0));
+      if (origin) await fillFromSource(context, { id, service }, origin, signal);
+      await writeInlineFiles(provider.computer(id).files, files);
       await provider.lease(id, context.nowMs() + leaseMs);
     }
     // Nobody would ever learn its id.
@@ -109,5 +122,5 @@ export function planCreate(context: Context, creation: Creation, signal: AbortSi
   }
 
   const price = isSession ? sessionPrice(prices, spec, leaseMs) : oneOffPrice(prices, spec);
-  return { service, price, reserve, run, commit, undo: () => abandonCreate(context, id, service) };
+  return { service, price, detail: source?.url, reserve, run, commit, undo: () => abandonCreate(context, id, service) };
 }

@@ -3,21 +3,34 @@ import { findKey, type HistoryQuery, type Key, monthOf, readHistory, totalsOf } 
 import type { ExecParams, StartParams } from "../contract/commands.ts";
 import type { Computer } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
+import type { ConnectionList } from "../contract/network.ts";
 import type { Account, History, Quote, RunRequest } from "../contract/purchase.ts";
 import type { Billing, CreateParams, SandboxInfo, SandboxList, UpdateRequest } from "../contract/sandboxes.ts";
+import type { SecretList, SecretRequest } from "../contract/secrets.ts";
 import { toCents } from "../contract/units.ts";
-import { listSandboxes, liveSandboxIds, type SandboxQuery, Turns } from "../sandboxes/index.ts";
+import {
+  type ConnectionQuery,
+  listConnections,
+  listSandboxes,
+  liveSandboxIds,
+  type SandboxQuery,
+  Turns,
+} from "../sandboxes/index.ts";
+import { listSecrets } from "../secrets/vault.ts";
 import { purchaseCall } from "./actions.ts";
 import { closeCall, createCall, execCall, type Request, startCall, updateCall } from "./calls.ts";
 import { type Context, serviceOf } from "./context.ts";
-import { describe, ownSandbox, runningSandbox } from "./lookup.ts";
+import { collectConnections } from "./egress.ts";
+import { describe, ownSandbox, requireOwner, runningSandbox } from "./lookup.ts";
 import { asCorralError, FREE, perform } from "./path.ts";
+import { removeSecretCall, setSecretCall } from "./secrets.ts";
 import { attendToDue, endSandbox, forEachLive, reconcile } from "./timers.ts";
 
 export type { Key, Request };
-export type GatewayOptions = Pick<Context, "store" | "services" | "log" | "nowMs">;
+export type GatewayOptions = Pick<Context, "store" | "services" | "vault" | "log" | "nowMs">;
 
 const TICK_MS = 250;
+const AUDIT_MS = 1000;
 const RECONCILE_MS = 60_000;
 
 /** An operation that costs nothing. With an `action` it is recorded; keystrokes and polling are not. */
@@ -39,7 +52,7 @@ export class Gateway {
   #timers: Promise<void> | undefined;
 
   constructor(options: GatewayOptions) {
-    this.#context = { ...options, turns: new Turns(), runningCalls: new Set() };
+    this.#context = { ...options, turns: new Turns(), runningCalls: new Set(), loans: new Map() };
   }
 
   async authenticate(secret: string | undefined): Promise<Key> {
@@ -104,6 +117,26 @@ export class Gateway {
     return { sandboxes: await Promise.all(page.map((sandbox) => describe(this.#context, sandbox))), next_cursor };
   }
 
+  async connections(key: Key, sandboxId: string, query: ConnectionQuery): Promise<ConnectionList> {
+    await ownSandbox(this.#context, key.id, sandboxId);
+    await collectConnections(this.#context);
+    const found = await listConnections(this.#context.store.db, sandboxId, { ...query, limit: query.limit + 1 });
+    const [connections, next_cursor] = pageOf(found, query.limit, (connection) => connection.connection_id);
+    return { connections, next_cursor };
+  }
+
+  async secrets(): Promise<SecretList> {
+    return { secrets: await listSecrets(this.#context.store.db) };
+  }
+
+  setSecret(key: Key, name: string, request: SecretRequest) {
+    return perform(this.#context, setSecretCall(this.#context, key, name, request));
+  }
+
+  removeSecret(key: Key, name: string) {
+    return perform(this.#context, removeSecretCall(this.#context, key, name));
+  }
+
   async history(key: Key, query: HistoryQuery): Promise<History> {
     const found = await readHistory(this.#context.store.db, key.id, { ...query, limit: query.limit + 1 });
     const [entries, next_cursor] = pageOf(found, query.limit, (entry) => entry.transaction_id);
@@ -124,7 +157,7 @@ export class Gateway {
   }
 
   requireOwner(key: Key): void {
-    if (!key.is_owner) throw new CorralError("forbidden", "Only the owner's key may do this: `corral env --owner`.");
+    requireOwner(key);
   }
 
   /** Logs what is not one of ours, and keeps its details from the caller. */
@@ -158,6 +191,7 @@ export class Gateway {
     this.#timers = (async () => {
       for (let round = 1; await sleep(TICK_MS, true, { signal }).catch(() => false); round++) {
         await (round % (RECONCILE_MS / TICK_MS) ? this.tick() : this.reconcile()).catch(report);
+        if (round % (AUDIT_MS / TICK_MS) === 0) await collectConnections(this.#context).catch(report);
       }
     })();
   }
@@ -168,5 +202,6 @@ export class Gateway {
     await this.#timers;
     const deadlineMs = Date.now() + graceMs;
     while (this.#context.runningCalls.size > 0 && Date.now() < deadlineMs) await sleep(10);
+    await collectConnections(this.#context);
   }
 }

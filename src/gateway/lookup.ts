@@ -1,10 +1,10 @@
 /** Finding a caller's sandbox, and describing it. */
-import { type Db, readTab, type Tab } from "../billing/index.ts";
+import { type Db, type Key, readTab, type Tab } from "../billing/index.ts";
 import type { Condition } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { SandboxInfo, StateReason } from "../contract/sandboxes.ts";
 import { toCents } from "../contract/units.ts";
-import { findSandbox, type Sandbox } from "../sandboxes/index.ts";
+import { findSandbox, type Sandbox, secretsOf } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 
 const ENDINGS: Partial<Record<StateReason, string>> = {
@@ -20,6 +20,10 @@ export const whyEnded = (id: string, reason: StateReason | null): string =>
 export const whyPaused = (id: string): string =>
   `The session ${id} is paused, with its files and processes kept, because its next slice would pass its ` +
   "max_cost_cents or its key's monthly limit. Raise max_cost_cents to go on, or close it.";
+
+export function requireOwner(key: Key): void {
+  if (!key.is_owner) throw new CorralError("forbidden", "Only the owner's key may do this: `corral env --owner`.");
+}
 
 /** Another key's sandbox looks exactly like one that never was. */
 export async function ownSandbox(context: Context, keyId: string, id: string): Promise<Sandbox> {
@@ -60,6 +64,7 @@ export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): Sandb
     memory_mib: sandbox.memory_mib,
     disk_mib: sandbox.disk_mib,
     network: JSON.parse(sandbox.network),
+    secrets: secretsOf(sandbox),
     metadata: JSON.parse(sandbox.metadata),
     created_at: iso(sandbox.created_at_ms),
     expires_at: iso(sandbox.expires_at_ms),

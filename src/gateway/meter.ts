@@ -1,11 +1,10 @@
 /** Keeps a session's lease, its hold and its state in step. Callers have the sandbox's turn. */
 import { type Db, type Reading, renewSlice } from "../billing/index.ts";
-import { CorralError } from "../contract/errors.ts";
 import type { SandboxInfo, UpdateRequest } from "../contract/sandboxes.ts";
 import { toMicros } from "../contract/units.ts";
-import { moveSandbox, requireAtMost, type Sandbox } from "../sandboxes/index.ts";
+import { moveSandbox, type Sandbox } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
-import { describe, requireLive, whyPaused } from "./lookup.ts";
+import { describe, whyPaused } from "./lookup.ts";
 import { FREE, type Plan } from "./path.ts";
 
 export async function readMeter(context: Context, sandbox: Sandbox): Promise<Reading> {
@@ -43,14 +42,4 @@ export async function tickMeter(context: Context, sandbox: Sandbox): Promise<voi
   const reading = await renewal.run();
   await context.store.transact((tx) => renewal.commit(tx, reading));
   await renewal.follow();
-}
-
-export function planUpdate(context: Context, sandbox: Sandbox, changes: UpdateRequest): Plan<Reading, SandboxInfo> {
-  requireLive(context, sandbox);
-  if (sandbox.billing !== "session") {
-    throw new CorralError("unsupported", "A one-off sandbox has a fixed price and lifetime. Create a session instead.");
-  }
-  const { maxLifetimeMs } = serviceOf(context, sandbox.service).provider.capabilities;
-  requireAtMost("lifetime_ms", changes.lifetime_ms ?? 0, maxLifetimeMs);
-  return { ...planRenewal(context, sandbox, changes), detail: JSON.stringify(changes) };
 }

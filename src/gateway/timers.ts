@@ -2,10 +2,11 @@
 import { readTab, tabsDue, unfinishedCalls } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { StateReason } from "../contract/sandboxes.ts";
-import { findSandbox, liveSandboxIds, type Sandbox } from "../sandboxes/index.ts";
+import { findSandbox, forgetOldConnections, liveSandboxIds, type Sandbox } from "../sandboxes/index.ts";
 import { planClose } from "./close.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { abandonCreate } from "./create.ts";
+import { applyEgress } from "./egress.ts";
 import { whyEnded, whyPaused } from "./lookup.ts";
 import { tickMeter } from "./meter.ts";
 import { failCall, perform } from "./path.ts";
@@ -57,6 +58,7 @@ export async function reconcile(context: Context): Promise<void> {
   for (const call of await unfinishedCalls(db)) {
     if (!context.runningCalls.has(call.id)) await failCall(context, call, interrupted);
   }
+  await forgetOldConnections(db, context.nowMs());
 
   // A record comes before its sandbox, so listing in this order never mistakes a new sandbox for an orphan.
   const held = await Promise.all(
@@ -69,6 +71,7 @@ export async function reconcile(context: Context): Promise<void> {
 
   await forEachLive(context, unbusy(context, [...live]), async (sandbox) => {
     const exists = await serviceOf(context, sandbox.service).provider.condition(sandbox.id);
+    await applyEgress(context, sandbox.id);
     return exists || sandbox.state === "creating" ? attend(context, sandbox) : endSandbox(context, sandbox, "lost");
   });
 }

@@ -13,5 +13,7 @@ export function localProvider(worker: Worker, limits: Pick<Capabilities, "maxSha
     condition: async (id) => worker.condition(id),
     cpuUs: async (id) => worker.cpuUs(id),
     computer: (id) => worker.computer(id),
+    setEgress: async (id, egress) => worker.setEgress(id, egress),
+    collectConnections: async () => worker.gates.collect(),
   };
 }

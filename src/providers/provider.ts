@@ -1,4 +1,5 @@
 import type { Computer, Condition, Shape } from "../contract/computer.ts";
+import type { ConnectionReport, Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
 
 /** What a provider can enforce. A request for anything else is refused before it is priced. */
@@ -31,4 +32,8 @@ export interface Provider {
   condition(id: string): Promise<Condition | undefined>;
   cpuUs(id: string): Promise<number>;
   computer(id: string): Computer;
+  /** A sandbox has no network until it is given one, and none again after a restart of the server. */
+  setEgress(id: string, egress: Egress): Promise<void>;
+  /** The entries of the audit that are new or have changed since the last call. */
+  collectConnections(): Promise<ConnectionReport[]>;
 }

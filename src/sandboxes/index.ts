@@ -1,4 +1,6 @@
 export type { Provider } from "../providers/provider.ts";
+export * from "./connections.ts";
+export * from "./git-source.ts";
 export * from "./inline-files.ts";
 export * from "./records.ts";
 export * from "./spec.ts";

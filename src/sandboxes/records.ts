@@ -1,4 +1,5 @@
 /** Sandboxes in the database, and the state machine that they follow. */
+import type { Network } from "../contract/network.ts";
 import type { Billing, SandboxState, StateReason } from "../contract/sandboxes.ts";
 import type { SandboxRow } from "../store/schema.ts";
 import type { Db } from "../store/store.ts";
@@ -36,6 +37,7 @@ export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise
     memory_mib: spec.shape.memoryMib,
     disk_mib: spec.shape.diskMib,
     network: JSON.stringify(spec.network),
+    secrets: JSON.stringify(spec.secrets),
     env: JSON.stringify(spec.env),
     metadata: JSON.stringify(spec.metadata),
     created_at_ms: origin.nowMs,
@@ -66,6 +68,21 @@ export async function moveSandbox(db: Db, sandbox: Sandbox, move: Move): Promise
     .executeTakeFirst();
   if (!numUpdatedRows) throw new Error(`${sandbox.id} is no longer ${sandbox.state}`);
   return { ...sandbox, ...changes };
+}
+
+export async function setNetwork(db: Db, sandbox: Sandbox, network: Network): Promise<void> {
+  await db
+    .updateTable("sandboxes")
+    .set({ network: JSON.stringify(network) })
+    .where("id", "=", sandbox.id)
+    .execute();
+}
+
+export const secretsOf = (sandbox: Sandbox): string[] => JSON.parse(sandbox.secrets);
+
+/** The live ones, of every key. */
+export function sandboxesWithSecrets(db: Db): Promise<Sandbox[]> {
+  return db.selectFrom("sandboxes").selectAll().where("ended_at_ms", "is", null).where("secrets", "!=", "[]").execute();
 }
 
 export function findSandbox(db: Db, id: string): Promise<Sandbox | undefined> {

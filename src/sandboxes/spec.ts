@@ -1,7 +1,8 @@
 import type { Shape } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
-import type { CreateParams, Isolation, Network } from "../contract/sandboxes.ts";
+import type { Network } from "../contract/network.ts";
+import type { CreateParams, Isolation } from "../contract/sandboxes.ts";
 import type { Capabilities } from "../providers/provider.ts";
 
 /** A create request with its defaults filled in, which its provider can honour in full. */
@@ -11,6 +12,7 @@ export interface Spec {
   shape: Shape;
   lifetimeMs: number;
   network: Network;
+  secrets: string[];
   env: Record<string, string>;
   metadata: Record<string, string>;
 }
@@ -38,10 +40,10 @@ export function resolveSpec(params: CreateParams, can: Capabilities, defaultLife
   if (!can.isolations.includes(isolation)) {
     throw unsupported(`${isolation} isolation`, `It has: ${can.isolations.join(", ")}`);
   }
-  if (network !== "none") throw unsupported("network access", 'Use "none", and pass files in instead');
   if (params.gpu !== undefined) throw unsupported("a GPU", "Leave gpu out");
-  if (params.secrets?.length) throw unsupported("secrets", "Leave secrets out");
-  if (params.source) throw unsupported("a git source", "Upload the folder instead");
+  const secrets = [...new Set(params.secrets)];
+  const clash = secrets.find((name) => Object.hasOwn(params.env ?? {}, name));
+  if (clash) throw new CorralError("invalid_request", `${clash} is in both env and secrets. Give it in one of them.`);
 
   // A default never makes a request impossible.
   const within = (field: string, asked: number | undefined, usual: number, most: number) =>
@@ -56,6 +58,7 @@ export function resolveSpec(params: CreateParams, can: Capabilities, defaultLife
     },
     lifetimeMs: within("lifetime_ms", params.lifetime_ms, defaultLifetimeMs, can.maxLifetimeMs),
     network,
+    secrets,
     env: params.env ?? {},
     metadata: params.metadata ?? {},
   };

@@ -6,6 +6,7 @@ import { fetchTransport } from "./http/fetch-transport.ts";
 import type { Locator } from "./http/transport.ts";
 import { type CallOptions, checkOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
 import { environment, platform } from "./platform.ts";
+import { Secrets } from "./secrets.ts";
 import type { Account, Charge, Health, History, Quote } from "./types.ts";
 import { chargeOf } from "./wire.ts";
 
@@ -52,7 +53,7 @@ function baseUrl(text: string): string {
   return url.origin + url.pathname.replace(/\/+$/, "");
 }
 
-function locate(options: ClientOptions): Locator {
+function locate(options: ClientOptions, fallback: "default" | "owner"): Locator {
   const url = options.url ?? environment("CORRAL_URL");
   const apiKey = options.apiKey ?? environment("CORRAL_API_KEY");
   if (apiKey !== undefined && !/^[!-~]+$/.test(apiKey)) {
@@ -61,7 +62,7 @@ function locate(options: ClientOptions): Locator {
       "The API key is empty or has a space or a line break in it. Copy it again.",
     );
   }
-  if (url === undefined) return platform.localServer(apiKey);
+  if (url === undefined) return platform.localServer(apiKey, fallback);
   // The local server's key is never a fallback here: it must not travel to another server.
   const headers: Record<string, string> = apiKey === undefined ? {} : { authorization: `Bearer ${apiKey}` };
   const endpoint = { url: baseUrl(url), headers };
@@ -84,12 +85,16 @@ export function apiOf(client: Corral): Api {
  * const { spentCents } = await new Corral().account();
  */
 export class Corral {
+  readonly secrets: Secrets;
+
   constructor(options: ClientOptions = {}) {
     checkOptions("new Corral", options, ["url", "apiKey", "reconnectMs", "fetch"]);
     const { reconnectMs = DEFAULT_RECONNECT_MS } = options;
     if (!(reconnectMs >= 0)) throw new CorralError("invalid_request", "reconnectMs must be a number, 0 or more.");
     const transport = options.fetch ? fetchTransport(options.fetch) : platform.transport;
-    apis.set(this, new Api(transport, locate(options), reconnectMs));
+    apis.set(this, new Api(transport, locate(options, "default"), reconnectMs));
+    // Whoever can read the local server's home is its owner, unless they name a key.
+    this.secrets = new Secrets(new Api(transport, locate(options, "owner"), reconnectMs));
   }
 
   /** Buys one action. Paid actions need `maxCostCents`. */

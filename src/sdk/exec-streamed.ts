@@ -1,12 +1,13 @@
 import { CorralError, hasCode, messageOf } from "../contract/errors.ts";
 import { DEFAULT_OUTPUT_BYTES, LIMITS } from "../contract/limits.ts";
+import { distinctRefusals } from "../contract/refusals.ts";
 import { abortable, throwIfAborted } from "./abort.ts";
 import { chunksOf, concatBytes, type Decoded, type Encoding, fromWebStream, streamDecoder } from "./bytes.ts";
 import { type ExecOptions, type ExecResult, type OutputFile, outputFile } from "./exec.ts";
 import type { FileOptions, Files } from "./files.ts";
 import type { Process } from "./process.ts";
 import type { Sandbox } from "./sandbox.ts";
-import type { Charge, Command } from "./types.ts";
+import type { Charge, Command, Refusal } from "./types.ts";
 import { listFiles } from "./wire.ts";
 
 /** How long a failed call spends on ending its command. */
@@ -93,6 +94,11 @@ async function readOutputs(files: Files, paths: readonly string[], options: File
   return results;
 }
 
+export async function refusalsDuring(sandbox: Sandbox, process: Process, signal?: AbortSignal): Promise<Refusal[]> {
+  const { connections } = await sandbox.connections({ verdict: "refused", since: process.startedAt, signal });
+  return distinctRefusals(connections);
+}
+
 /** `exec` as a background process that is followed to its end: for callbacks, and for input of any size. */
 export async function execStreamed<E extends Encoding>(
   sandbox: Sandbox,
@@ -131,6 +137,7 @@ export async function execStreamed<E extends Encoding>(
     ...(await process.wait()),
     truncated: sinks.stdout.truncated || sinks.stderr.truncated,
     durationMs,
+    refused: await refusalsDuring(sandbox, process, options.signal),
     outputs: await readOutputs(sandbox.files, outputs, access),
     ...(process.receipt as Charge),
   };

@@ -18,7 +18,7 @@ import {
 import { camelKeys, snakeKeys } from "./casing.ts";
 import type { Api } from "./http/api.ts";
 import { checkOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
-import type { Charge, Command, ExitStatus } from "./types.ts";
+import type { Charge, Command, ExitStatus, Refusal } from "./types.ts";
 import { chargeOf, type InputFiles, inlineFiles, listFiles } from "./wire.ts";
 
 /** What surely fits in one JSON request, however it is escaped. */
@@ -63,6 +63,8 @@ export interface ExecResult<Output = string> extends ExitStatus, Charge {
   /** Whether `stdout` or `stderr` lacks some of what was written. */
   truncated: boolean;
   durationMs: number;
+  /** Up to ten things that the gate refused the sandbox while the command ran. */
+  refused: Refusal[];
   /** One for each of the `outputs` asked for, in order. */
   outputs: OutputFile[];
 }

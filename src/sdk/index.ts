@@ -18,6 +18,7 @@ export type { Offsets, OutputEvent, OutputGap, StreamName } from "./process-outp
 export { Sandbox } from "./sandbox.ts";
 export type {
   AttachOptions,
+  ConnectionsOptions,
   ConnectOptions,
   CreateOptions,
   ListSandboxesOptions,
@@ -25,6 +26,7 @@ export type {
   TerminalOptions,
   UpdateOptions,
 } from "./sandbox-options.ts";
+export type { SecretOptions, Secrets } from "./secrets.ts";
 export type * from "./types.ts";
 export type { FileChange, Watcher } from "./watcher.ts";
 export type { InputFile, InputFiles } from "./wire.ts";

@@ -12,7 +12,7 @@ export interface LocalDisk {
 export interface Platform {
   transport: Transport;
   /** Used when no URL is given. */
-  localServer(apiKey: string | undefined): Locator;
+  localServer(apiKey: string | undefined, fallback: "default" | "owner"): Locator;
   localDisk(): Promise<LocalDisk>;
 }
 

@@ -35,6 +35,8 @@ export class Process implements AsyncIterable<OutputEvent>, AsyncDisposable {
   readonly id: string;
   /** Inside the sandbox. */
   readonly pid: number;
+  /** By the server's clock. */
+  readonly startedAt: string;
   /** What starting it cost. Null on a handle from `sandbox.attach`. */
   readonly receipt: Charge | null;
   readonly #api: Api;
@@ -51,6 +53,7 @@ export class Process implements AsyncIterable<OutputEvent>, AsyncDisposable {
   constructor(api: Api, route: string, info: ProcessInfo, receipt: Charge | null, offsets?: Offsets) {
     this.id = info.processId;
     this.pid = info.pid;
+    this.startedAt = info.startedAt;
     this.receipt = receipt;
     this.#api = api;
     this.#route = `${route}/${info.processId}`;

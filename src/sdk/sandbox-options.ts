@@ -4,7 +4,7 @@ import type { CommandOptions } from "./exec.ts";
 import type { Api } from "./http/api.ts";
 import { type CallOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
 import type { Offsets } from "./process-output.ts";
-import type { Billing, Command, Isolation, Network, TerminalSize } from "./types.ts";
+import type { Billing, Command, Connection, GitSource, Isolation, Network, TerminalSize } from "./types.ts";
 import type { InputFiles } from "./wire.ts";
 
 export interface ConnectOptions extends CallOptions {
@@ -48,8 +48,10 @@ export interface CreateOptions extends ConnectOptions, PurchaseOptions {
   env?: Record<string, string>;
   /** Your own labels, returned by `info` and `list`. */
   metadata?: Record<string, string>;
+  /** Names of stored secrets. Each becomes a variable that holds a placeholder, which the gate swaps on the way out. */
   secrets?: string[];
-  source?: { type: "git"; url: string; revision?: string; depth?: number };
+  /** A repository to clone first. */
+  source?: GitSource;
   /** Files to write first, about 10 MiB in all. Use `sandbox.files` for more. */
   files?: InputFiles;
   /** `"none"` by default. */
@@ -74,6 +76,17 @@ export interface UpdateOptions extends CallOptions {
   maxCostCents?: number;
   /** The session's remaining lifetime, counted from now. */
   lifetimeMs?: number;
+  /** Replaces the policy, and closes the connections that it no longer allows. */
+  network?: Network;
+}
+
+export interface ConnectionsOptions extends CallOptions {
+  verdict?: Connection["verdict"];
+  /** Only those that were open at this time, in ISO 8601, or later. */
+  since?: string;
+  /** 100 by default, and at most 1000. */
+  limit?: number;
+  cursor?: string;
 }
 
 export interface StartOptions extends CommandOptions {

@@ -1,5 +1,6 @@
 import type * as commands from "../contract/commands.ts";
 import { CorralError } from "../contract/errors.ts";
+import type { ConnectionList } from "../contract/network.ts";
 import type { Receipt } from "../contract/purchase.ts";
 import type * as wire from "../contract/sandboxes.ts";
 import { undoOnAbort } from "./abort.ts";
@@ -23,6 +24,7 @@ import {
   type AttachOptions,
   apiFor,
   CONNECT_OPTIONS,
+  type ConnectionsOptions,
   type ConnectOptions,
   CREATE_OPTIONS,
   type CreateOptions,
@@ -31,7 +33,7 @@ import {
   type TerminalOptions,
   type UpdateOptions,
 } from "./sandbox-options.ts";
-import type { Charge, Command, ProcessInfo, SandboxInfo } from "./types.ts";
+import type { Charge, Command, ConnectionPage, ProcessInfo, SandboxInfo } from "./types.ts";
 import { chargeOf, inlineFiles, processInfoOf } from "./wire.ts";
 
 const PAGE_SIZE = 100;
@@ -158,9 +160,17 @@ export class Sandbox implements AsyncDisposable {
     return camelKeys(await this.#api.json<wire.SandboxInfo>("GET", this.#route, options));
   }
 
-  /** Changes a session's cap or lifetime. */
+  /** One page of its connections and refused lookups. Works after it has ended, too. */
+  async connections(options: ConnectionsOptions = {}): Promise<ConnectionPage> {
+    checkOptions("sandbox.connections", options, ["verdict", "since", "limit", "cursor", "signal"]);
+    const { signal, ...query } = options;
+    const page = await this.#api.json<ConnectionList>("GET", `${this.#route}/connections`, { query, signal });
+    return { connections: page.connections.map(camelKeys), nextCursor: page.next_cursor };
+  }
+
+  /** Changes its network, or a session's cap or lifetime. */
   async update(options: UpdateOptions): Promise<SandboxInfo> {
-    checkOptions("sandbox.update", options, ["maxCostCents", "lifetimeMs", "signal"]);
+    checkOptions("sandbox.update", options, ["maxCostCents", "lifetimeMs", "network", "signal"]);
     const { signal, ...fields } = options;
     const call = { json: snakeKeys(fields), signal };
     return camelKeys((await this.#api.json<Receipt<wire.SandboxInfo>>("PATCH", this.#route, call)).data);

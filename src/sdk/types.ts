@@ -2,7 +2,11 @@
 import type { ErrorCode } from "../contract/errors.ts";
 
 export type Isolation = "gvisor" | "container" | "vm";
-export type Network = "none" | "public" | { allow: string[] };
+/**
+ * A rule is a name, a `*.wildcard`, an address or a range, with optional ports, or a preset: `npm`, `pypi`, `apt`,
+ * `github`. `allow` is `["public"]` by default, and `deny` always wins.
+ */
+export type Network = "none" | "public" | { allow?: string[]; deny?: string[] };
 /** A session is metered from create to close. A one-off pays a flat price for each call. */
 export type Billing = "session" | "one_off";
 
@@ -28,6 +32,7 @@ export interface SandboxInfo {
   memoryMib: number;
   diskMib: number;
   network: Network;
+  secrets: string[];
   metadata: Record<string, string>;
   createdAt: string;
   expiresAt: string;
@@ -39,6 +44,63 @@ export interface SandboxInfo {
   /** How often it died and lost its processes and `/tmp`. Its files are kept. */
   crashes: number;
   lastCrash: string | null;
+}
+
+export interface GitSource {
+  type: "git";
+  /** https, http or git. Its host is open for the clone, whatever the network. */
+  url: string;
+  /** A branch, a tag, a ref or a commit. */
+  revision?: string;
+  depth?: number;
+  /** The folder to clone into: the home itself by default. */
+  path?: string;
+  /** The secret that is the password. It is lent for the clone alone. */
+  secret?: string;
+  /** `x-access-token` by default. */
+  username?: string;
+}
+
+export interface Refusal {
+  host: string;
+  /** Null for a name that was refused at its lookup. */
+  port: number | null;
+  /** The rule that decided: one of the policy's own, or a reason such as `not-allowed`. */
+  rule: string;
+  /** Why, and what to do. */
+  message: string | null;
+}
+
+export interface Connection extends Refusal {
+  connectionId: string;
+  startedAt: string;
+  /** So far, if it is still open. */
+  durationMs: number;
+  /** What the gate dialled. */
+  address: string | null;
+  /** `failed` was allowed, but the host could not be reached. */
+  verdict: "allowed" | "refused" | "failed";
+  /** How many alike connections the entry stands for. */
+  count: number;
+  sentBytes: number;
+  receivedBytes: number;
+  /** The names of those that were sent on it. */
+  secrets: string[];
+}
+
+export interface ConnectionPage {
+  /** Newest first. */
+  connections: Connection[];
+  nextCursor: string | null;
+}
+
+export interface SecretInfo {
+  name: string;
+  hosts: string[];
+  /** What a sandbox sees in the variable of that name. */
+  placeholder: string;
+  createdAt: string;
+  updatedAt: string;
 }
 
 export interface ExitStatus {

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { ruleText } from "../contract/network.ts";
 import { HOUR_MS } from "../contract/units.ts";
 
 const absolutePath = z.string().startsWith("/", "must be an absolute path");
@@ -37,6 +38,20 @@ export const ConfigSchema = z.strictObject({
       min_free_disk_mib: z.int().min(0).default(1024),
     })
     .prefault({}),
+  network: z
+    .strictObject({
+      /** Hosts and ranges that are not public, and that a sandbox's policy may still allow. */
+      allow_private: z.array(ruleText()).max(1000).default([]),
+      /** These two default to the usual variables. */
+      proxy: z.url({ protocol: /^https?$/ }).optional(),
+      no_proxy: z.string().optional(),
+      ca_file: absolutePath.optional(),
+      /** Open at once, for each sandbox. */
+      max_connections: z.int().min(1).max(60_000).default(256),
+    })
+    .prefault({}),
+  /** Defaults to `vault.key` in the home. */
+  vault_key_path: absolutePath.optional(),
   prices: z
     .strictObject({
       create_cents: price.default(3),

@@ -54,6 +54,7 @@ function unknownKeyError(place: string, key: string): CorralError {
 function coerce(value: unknown, schema: z.core.$ZodType): unknown {
   if (typeof value !== "string") return value;
   const text = value.trim();
+  if (schema instanceof z.ZodArray) return text.split(/[\s,]+/).filter(Boolean);
   if (schema instanceof z.ZodEnum) return text.toLowerCase();
   return schema instanceof z.ZodNumber && /^[+-]?(\d+(_\d+)*(\.\d*)?|\.\d+)$/.test(text)
     ? Number(text.replaceAll("_", ""))
@@ -62,7 +63,12 @@ function coerce(value: unknown, schema: z.core.$ZodType): unknown {
 
 function requirementOf(issue: z.core.$ZodIssue | undefined, schema: z.core.$ZodType): string {
   if (schema instanceof z.ZodEnum) return `must be one of ${schema.options.join(", ")}`;
-  if (schema instanceof z.ZodURL) return "must be a URL";
+  if (schema instanceof z.ZodURL) return "must be a URL, such as http://example.com:8080";
+  if (schema instanceof z.ZodArray) {
+    return issue?.code === "custom"
+      ? `its entry ${Number(issue.path[0]) + 1}, ${issue.message}`
+      : "must be a list of texts";
+  }
   if (schema instanceof z.ZodNumber) {
     const { minValue, maxValue } = schema;
     const bounded = maxValue !== null && maxValue < Number.MAX_SAFE_INTEGER;

@@ -8,7 +8,7 @@ import type { Config } from "./config-schema.ts";
 import { packageRoot } from "./package-root.ts";
 import { findProgram, type Report } from "./setup/steps.ts";
 
-const KEPT_VARIABLES = /^(CORRAL_\w+|(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS)$/i;
+const KEPT_VARIABLES = /^((CORRAL|npm_config|PIP)_\w+|(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS)$/i;
 const RELAYED_SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
 export const launcherPath = join(packageRoot, "bin", "corral");

@@ -1,10 +1,13 @@
-/** The files through which clients on this machine find the server and its keys. */
+/** The files through which clients on this machine find the server and its keys, and the vault's key. */
+
+import { randomBytes } from "node:crypto";
 import { chownSync, existsSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { type Db, ensureKey, newSecret } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { CREDENTIALS_FILE, type CredentialsFile, SERVER_FILE, type ServerFile } from "../contract/local.ts";
 import { toMicros } from "../contract/units.ts";
+import { VAULT_KEY_BYTES, Vault } from "../secrets/vault.ts";
 
 const DEFAULT_MONTHLY_LIMIT_CENTS = 10_000;
 
@@ -18,9 +21,11 @@ function writePrivately(home: string, name: string, content: object): void {
   renameSync(draft, join(home, name));
 }
 
+const readJson = <Content>(path: string): Content => JSON.parse(readFileSync(path, "utf8").replace(/^\uFEFF/, ""));
+
 function readCredentials(path: string): CredentialsFile {
   try {
-    const credentials = JSON.parse(readFileSync(path, "utf8").replace(/^\uFEFF/, "")) as CredentialsFile;
+    const credentials = readJson<CredentialsFile>(path);
     if ([credentials.owner, credentials.default].every((key) => /^corral_[0-9a-f]{40}$/.test(key))) return credentials;
   } catch {
     // Reported below.
@@ -38,6 +43,22 @@ export async function ensureFirstKeys(home: string, db: Db): Promise<void> {
   await ensureKey(db, { name: "owner", secret: secrets.owner, isOwner: true, monthlyLimitMicros: null });
   const monthlyLimitMicros = toMicros(DEFAULT_MONTHLY_LIMIT_CENTS);
   await ensureKey(db, { name: "default", secret: secrets.default, isOwner: false, monthlyLimitMicros });
+}
+
+/** Makes the key if there is none. A backup of the database is useless for secrets without it. */
+export function openVault(path: string): Vault {
+  try {
+    if (!existsSync(path)) {
+      const key = randomBytes(VAULT_KEY_BYTES).toString("hex");
+      writePrivately(dirname(path), basename(path), { format: 1, key });
+    }
+    const key = Buffer.from(readJson<{ key: string }>(path).key, "hex");
+    if (key.length === VAULT_KEY_BYTES) return new Vault(key);
+  } catch {
+    // Reported below. A parser's message would quote the key.
+  }
+  const message = `${path} is damaged or cannot be made. Restore it; or delete it, and then set every secret again.`;
+  throw new CorralError("invalid_config", message);
 }
 
 export function announce(home: string, server: ServerFile): Disposable {

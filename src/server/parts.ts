@@ -7,15 +7,14 @@ import type { Service } from "../gateway/context.ts";
 import { localProvider } from "../providers/local.ts";
 import { Worker } from "../worker/worker.ts";
 import type { Config } from "./config-schema.ts";
+import { findNetworkSettings } from "./network/index.ts";
 import type { Assets } from "./setup/index.ts";
 
-export function startWorker(
-  { home, cgroup_parent, pool, limits }: Config,
-  assets: Assets,
-  log: Logger,
-): Promise<Worker> {
+export function startWorker(config: Config, assets: Assets, log: Logger): Promise<Worker> {
+  const { home, cgroup_parent, pool, limits } = config;
   return Worker.start({
     ...assets,
+    ...findNetworkSettings(config, assets.images.base),
     home,
     cgroupParent: cgroup_parent,
     poolSize: pool.size,

@@ -9,7 +9,7 @@ import { restApp } from "../edges/rest/app.ts";
 import { Gateway } from "../gateway/gateway.ts";
 import { Store, tryLock } from "../store/store.ts";
 import type { Config } from "./config-schema.ts";
-import { announce, ensureFirstKeys } from "./home-files.ts";
+import { announce, ensureFirstKeys, openVault } from "./home-files.ts";
 import { listen } from "./listen.ts";
 import { packageVersion } from "./package-root.ts";
 import { localService, startWorker } from "./parts.ts";
@@ -51,10 +51,11 @@ export async function serve(config: Config, { onDemand, report }: ServeOptions):
   const store = await Store.open(join(config.home, "corral.db"));
   await using _closeStore = { [Symbol.asyncDispose]: () => store.close() };
   await ensureFirstKeys(config.home, store.db);
+  const vault = openVault(config.vault_key_path ?? join(config.home, "vault.key"));
   const worker = await startWorker(config, assets, log);
   await using _stopWorker = { [Symbol.asyncDispose]: () => worker.stop() };
   const services = new Map([["local", localService(config, worker)]]);
-  const gateway = new Gateway({ store, services, log, nowMs: Date.now });
+  const gateway = new Gateway({ store, services, vault, log, nowMs: Date.now });
   await gateway.reconcile();
 
   const instance = randomUUID();
@@ -75,6 +76,7 @@ export async function serve(config: Config, { onDemand, report }: ServeOptions):
     void respond(incoming, outgoing);
   };
   const { server, url } = await listen(handler, config.host, config.port, onDemand);
+  worker.gates.protect(Number(new URL(url).port || 80));
   gateway.startTimers();
   using _announcement = announce(config.home, { format: 1, url, pid: process.pid, instance });
   report(`Corral is listening on ${url}`);

@@ -32,7 +32,7 @@ create table sandboxes (
   id text primary key, key_id text not null references keys (id), service text not null, billing text not null,
   state text not null, state_reason text, template text not null, isolation text not null,
   vcpus integer not null, memory_mib integer not null, disk_mib integer not null,
-  network text not null, env text not null, metadata text not null,
+  network text not null, secrets text not null, env text not null, metadata text not null,
   created_at_ms bigint not null, expires_at_ms bigint not null, ended_at_ms bigint
 );
 create index sandboxes_by_key on sandboxes (key_id, id);
@@ -45,7 +45,18 @@ create table calls (
 );
 create index calls_by_key on calls (key_id, id);
 create index calls_by_sandbox on calls (sandbox_id, id);
-create index calls_running on calls (id) where outcome = 'running'`;
+create index calls_running on calls (id) where outcome = 'running';
+create table secrets (
+  name text primary key, hosts text not null, sealed text not null,
+  created_at_ms bigint not null, updated_at_ms bigint not null
+);
+create table connections (
+  id text primary key, sandbox_id text not null, started_at_ms bigint not null, last_at_ms bigint not null,
+  host text not null, port integer, address text, verdict text not null, rule text not null, message text,
+  count bigint not null, sent_bytes bigint not null, received_bytes bigint not null, secrets text not null
+);
+create index connections_by_sandbox on connections (sandbox_id, verdict, id);
+create index connections_by_age on connections (last_at_ms)`;
 
 function statements(script: string): Migration {
   return {

@@ -1,5 +1,6 @@
 /** The database's tables. Money is in micros and times are in Unix milliseconds. */
 import type { ErrorCode } from "../contract/errors.ts";
+import type { Connection } from "../contract/network.ts";
 import type { HistoryEntry } from "../contract/purchase.ts";
 import type { Billing, Isolation, SandboxState, StateReason } from "../contract/sandboxes.ts";
 
@@ -74,8 +75,9 @@ export interface SandboxRow {
   vcpus: number;
   memory_mib: number;
   disk_mib: number;
-  /** JSON, as are the next two. */
+  /** JSON, as are the next three. */
   network: string;
+  secrets: string;
   env: string;
   metadata: string;
   created_at_ms: number;
@@ -101,6 +103,26 @@ export interface CallRow {
   duration_ms: number | null;
 }
 
+export interface SecretRow {
+  name: string;
+  /** JSON. */
+  hosts: string;
+  /** The format, a colon, and in base64 the nonce, the ciphertext and the tag. */
+  sealed: string;
+  created_at_ms: number;
+  updated_at_ms: number;
+}
+
+/** The audit. */
+export interface ConnectionRow extends Omit<Connection, "connection_id" | "started_at" | "duration_ms" | "secrets"> {
+  id: string;
+  sandbox_id: string;
+  started_at_ms: number;
+  last_at_ms: number;
+  /** Names, between commas. */
+  secrets: string;
+}
+
 export interface Schema {
   keys: KeyRow;
   transfers: TransferRow;
@@ -109,4 +131,6 @@ export interface Schema {
   tabs: TabRow;
   sandboxes: SandboxRow;
   calls: CallRow;
+  secrets: SecretRow;
+  connections: ConnectionRow;
 }

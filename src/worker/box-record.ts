@@ -1,6 +1,7 @@
 import { readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Shape } from "../contract/computer.ts";
+import type { Preset } from "../contract/network.ts";
 import type { CgroupPaths } from "./cgroup-layout.ts";
 import type { DISK_FORMAT } from "./disk.ts";
 
@@ -20,6 +21,8 @@ export interface BoxRecord {
   lastCrash: string | null;
   /** Whether it was running when this was written, so that a death while no server watched is noticed once. */
   booted: boolean;
+  /** The presets whose clients have been configured. That is done once, so a guest's own changes stay. */
+  configured: Preset[];
 }
 
 export function writeRecord(dir: string, record: BoxRecord): void {

@@ -4,16 +4,20 @@ import { rm } from "node:fs/promises";
 import { basename } from "node:path";
 import type { Computer, Condition, Shape } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
+import type { Egress, Network } from "../contract/network.ts";
+import type { Gate } from "../gate/gate.ts";
 import { type BoxRecord, readRecord, writeRecord } from "./box-record.ts";
 import { Cgroup, withoutNeedlessCpuset } from "./cgroup.ts";
 import { type CgroupPaths, childOf } from "./cgroup-layout.ts";
 import { createDiskFile, DISK_FORMAT, diskUsageBytes } from "./disk.ts";
 import type { Awake } from "./guest/access.ts";
+import { configureClients, presetsToConfigure } from "./guest/clients.ts";
 import { GuestCommands } from "./guest/commands.ts";
 import { GuestFiles } from "./guest/files.ts";
 import { Op } from "./link/frames.ts";
 import { Run } from "./run.ts";
-import type { WorkerSettings } from "./settings.ts";
+import type { BoxSettings } from "./settings.ts";
+import { TRUST_VARIABLES } from "./trust-layer.ts";
 
 const IDLE_FREEZE_MS = 1000;
 const MAX_OPERATIONS = 256;
@@ -34,11 +38,14 @@ const starvation = () =>
  * something to do, and if it dies it boots again on its files when next needed.
  */
 export class Box {
-  readonly computer: Computer;
-  readonly #settings: WorkerSettings;
+  readonly computer: Computer & { commands: GuestCommands };
+  readonly #settings: BoxSettings;
   readonly #record: BoxRecord;
   readonly #cgroup: Cgroup;
   #dir: string;
+  #gate: Gate | undefined;
+  #network: Network = "none";
+  #configuring: Promise<void> | undefined;
   #run: Run | undefined;
   #booting: Promise<Run> | undefined;
   /** Undefined until it is claimed. */
@@ -51,17 +58,18 @@ export class Box {
   #operationsEver = 0;
   #idleTimer: NodeJS.Timeout | undefined;
 
-  private constructor(settings: WorkerSettings, dir: string, record: BoxRecord) {
+  private constructor(settings: BoxSettings, dir: string, record: BoxRecord) {
     this.#settings = settings;
     this.#dir = dir;
     this.#record = record;
     this.#cgroup = new Cgroup(record.cgroup);
-    const wake = () => this.#wake();
-    this.computer = { commands: new GuestCommands(wake, record.shape.memoryMib), files: new GuestFiles(wake) };
+    const wakeForCommand = () => this.#configureClients().then(() => this.#wake());
+    const commands = new GuestCommands(wakeForCommand, record.shape.memoryMib);
+    this.computer = { commands, files: new GuestFiles(() => this.#wake()) };
   }
 
   /** Boots a new, unclaimed sandbox in `dir`. A failure leaves nothing. */
-  static async create(settings: WorkerSettings, dir: string, cgroups: CgroupPaths, spec: BoxSpec): Promise<Box> {
+  static async create(settings: BoxSettings, dir: string, cgroups: CgroupPaths, spec: BoxSpec): Promise<Box> {
     const box = new Box(settings, dir, {
       format: 1,
       disk: DISK_FORMAT,
@@ -71,6 +79,7 @@ export class Box {
       crashes: 0,
       lastCrash: null,
       booted: true,
+      configured: [],
     });
     try {
       mkdirSync(dir, { mode: 0o700 });
@@ -85,11 +94,12 @@ export class Box {
   }
 
   /** Takes over what an earlier server left in `dir`. It stays frozen until it is given a lease. */
-  static async recover(settings: WorkerSettings, dir: string): Promise<Box | undefined> {
+  static async recover(settings: BoxSettings, dir: string): Promise<Box | undefined> {
     const record = readRecord(dir);
     if (!record) return undefined;
     const box = new Box(settings, dir, record);
     box.#leaseUntilMs = 0;
+    box.#openGate();
     const run = await Run.adopt(settings, dir, record).catch(() => undefined);
     if (run) box.#attend(run);
     else if (record.booted) box.#noteCrash("it stopped while the server was down, as at a reboot of the host");
@@ -109,7 +119,8 @@ export class Box {
   }
 
   get condition(): Condition {
-    return { crashes: this.#record.crashes, lastCrash: this.#record.lastCrash, starved: this.#isStarved };
+    const { crashes, lastCrash } = this.#record;
+    return { crashes, lastCrash, starved: this.#isStarved, lastRefusalMs: this.#gate?.lastRefusalMs ?? 0 };
   }
 
   /** Starts again from 0 if the host has rebooted. */
@@ -131,7 +142,15 @@ export class Box {
   claim(dir: string, leaseUntilMs: number): void {
     renameSync(this.#dir, dir);
     this.#dir = dir;
+    this.#openGate();
     this.lease(leaseUntilMs);
+  }
+
+  setEgress(egress: Egress): void {
+    this.#gate?.apply(egress);
+    this.#network = egress.network;
+    const isShut = egress.network === "none" && egress.grants.length === 0;
+    this.computer.commands.variables = isShut ? {} : TRUST_VARIABLES;
   }
 
   lease(untilMs: number): void {
@@ -166,8 +185,29 @@ export class Box {
     await rm(this.#dir, { recursive: true, force: true });
   }
 
+  /** A claimed sandbox's folder is named by its id. */
+  #openGate(): void {
+    this.#gate = this.#settings.gates.open(basename(this.#dir), this.#dir);
+    if (this.#run) this.#run.gate = this.#gate;
+  }
+
+  /** Waits for a command, since a network can change while its sandbox is paused. A failure is tried again. */
+  async #configureClients(): Promise<void> {
+    const { clientFiles, log } = this.#settings;
+    const presets = presetsToConfigure(this.#network, clientFiles, this.#record.configured);
+    if (presets.length === 0) return;
+    this.#configuring ??= configureClients(this.computer.files, clientFiles, presets)
+      .then(() => this.#save({ configured: [...this.#record.configured, ...presets] }))
+      .catch((err: unknown) => log.warn({ err, dir: this.#dir }, "cannot configure a sandbox's package clients"))
+      .finally(() => {
+        this.#configuring = undefined;
+      });
+    await this.#configuring;
+  }
+
   #attend(run: Run): Run {
     this.#run = run;
+    run.gate = this.#gate;
     this.#isIdle = false;
     // A renewal may have crossed the end of the old lease.
     run.keeper.onFreeze(() => this.#applyFreezer());

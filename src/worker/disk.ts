@@ -22,8 +22,8 @@ export function diskUsageBytes(dir: string): number {
   return (statSync(join(dir, DISK_FILE), { throwIfNoEntry: false })?.blocks ?? 0) * 512;
 }
 
-/** Steps that mount the disk over `imageDir`, formatting it first if it is new. */
-export function diskSteps(imageDir: string, isNew: boolean): Step[] {
+/** Steps that mount the disk over the image and its trust layer, formatting it first if it is new. */
+export function diskSteps({ imageDir, trustDir }: { imageDir: string; trustDir: string }, isNew: boolean): Step[] {
   // A sparse file reads as zeroes, so nothing that ext4 would zero or back up needs writing.
   const extended = "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0";
   const format = ["run", "mkfs.ext4", "-qF", "-b", "4096", "-m", "0", "-O", "sparse_super2,^resize_inode"];
@@ -33,12 +33,18 @@ export function diskSteps(imageDir: string, isNew: boolean): Step[] {
   ];
   return [
     ...(isNew ? [[...format, "-E", extended, DISK_FILE]] : []),
-    ["mkdir", "image", "disk", ROOT_MOUNT],
+    ["mkdir", "image", "trust", "disk", ROOT_MOUNT],
     ["bind", imageDir, "image"],
+    ["bind", trustDir, "trust"],
     // `discard` gives the space of deleted files back to the host.
     ["disk", DISK_FILE, "disk", "discard,noinit_itable,errors=remount-ro"],
     ["mkdir", "disk/upper", "disk/work", HOME_MOUNT],
     ...(isNew ? furnishHome : []),
-    ["mount", "overlay", ROOT_MOUNT, "lowerdir=image,upperdir=disk/upper,workdir=disk/work,index=off,metacopy=off"],
+    [
+      "mount",
+      "overlay",
+      ROOT_MOUNT,
+      "lowerdir=trust:image,upperdir=disk/upper,workdir=disk/work,index=off,metacopy=off",
+    ],
   ];
 }

@@ -4,6 +4,8 @@ import { once } from "node:events";
 import { closeSync, openSync, writeFileSync } from "node:fs";
 import { connect, type Server, type Socket } from "node:net";
 import { join } from "node:path";
+import { DNS_PORT, GATE_ADDRESS, LINK_PORT, RELAY_ADDRESS, RELAY_PORT } from "../gate/addresses.ts";
+import type { GateSockets } from "../gate/gate.ts";
 import type { Cgroup } from "./cgroup.ts";
 
 export const BOOT_LOG = "boot.log";
@@ -18,10 +20,30 @@ interface Place {
   dir: string;
 }
 
-async function spawnForListener({ keeperPath, dir }: Place, args: string[], port: number): Promise<Server> {
+/** The server's sockets inside one gate's namespace. */
+export interface Listeners extends GateSockets {
+  link: Server;
+}
+
+const LISTENERS: Record<keyof Listeners, string> = {
+  link: `tcp:${GATE_ADDRESS}:${LINK_PORT}`,
+  relay: `tproxy:${RELAY_ADDRESS}:${RELAY_PORT}`,
+  dns: `udp:${GATE_ADDRESS}:${DNS_PORT}`,
+};
+
+/** The guest may dial before anything is there to greet it; it dials again. */
+const turnAway = (socket: Socket) => socket.destroy();
+
+/** Runs the keeper for the listeners that it hands over, and gives them to `use`. If that fails, they are closed. */
+async function withListeners<Result>(
+  { keeperPath, dir }: Place,
+  args: string[],
+  use: (listeners: Listeners) => Promise<Result>,
+): Promise<Result> {
+  const received = new Map<unknown, Listeners[keyof Listeners]>();
   const log = openSync(join(dir, BOOT_LOG), "a");
   try {
-    const child = spawn(keeperPath, [...args, `tcp:${port}`], {
+    const child = spawn(keeperPath, [...args, ...Object.values(LISTENERS)], {
       cwd: dir,
       // Its own session and none of the server's variables: it outlives the server, and stands next to the guest.
       detached: true,
@@ -30,11 +52,21 @@ async function spawnForListener({ keeperPath, dir }: Place, args: string[], port
     });
     child.unref();
     const timer = setTimeout(() => child.kill("SIGKILL"), HANDOVER_TIMEOUT_MS);
-    return await new Promise<Server>((resolve, reject) => {
-      child.once("message", (_name, server) => resolve(server as Server));
+    await new Promise<void>((resolve, reject) => {
+      child.on("message", (name, listener) => {
+        received.set(name, (listener as Server).on("connection", turnAway));
+        if (received.size === Object.keys(LISTENERS).length) resolve();
+      });
       child.once("disconnect", () => reject(new Error("the keeper exited")));
       child.on("error", reject);
     }).finally(() => clearTimeout(timer));
+    const named = Object.entries(LISTENERS).map(([role, name]) => [role, received.get(name)]);
+    const result = await use(Object.fromEntries(named));
+    for (const listener of received.values()) listener.off("connection", turnAway);
+    return result;
+  } catch (error) {
+    for (const listener of received.values()) listener.close();
+    throw error;
   } finally {
     closeSync(log);
   }
@@ -51,17 +83,17 @@ export class Keeper {
     this.gone = new Promise((resolve) => socket.once("close", () => resolve()));
   }
 
-  /** Starts a sandbox. The listener is inside its gate's namespace. */
-  static async boot(place: Place, cgroup: Cgroup, plan: Step[], port: number): Promise<[Keeper, Server]> {
+  /** Starts a sandbox. */
+  static async boot(place: Place, cgroup: Cgroup, plan: Step[]): Promise<[Keeper, Listeners]> {
     const words = plan.flatMap((step) => [step.length, ...step]);
     writeFileSync(join(place.dir, "plan"), `${words.join("\0")}\0`);
     writeFileSync(join(place.dir, BOOT_LOG), "");
-    return Keeper.#pair(place.dir, await spawnForListener(place, ["boot", ...cgroup.freezer], port));
+    return Keeper.#start(place, ["boot", ...cgroup.freezer]);
   }
 
   /** Takes over a sandbox that an earlier server started. Fails if it no longer runs. */
-  static async adopt(place: Place, port: number): Promise<[Keeper, Server]> {
-    return Keeper.#pair(place.dir, await spawnForListener(place, ["listen"], port));
+  static async adopt(place: Place): Promise<[Keeper, Listeners]> {
+    return Keeper.#start(place, ["listen"]);
   }
 
   static async connect(dir: string): Promise<Keeper> {
@@ -76,16 +108,8 @@ export class Keeper {
     }
   }
 
-  static async #pair(dir: string, listener: Server): Promise<[Keeper, Server]> {
-    // The guest may dial before the link is there to greet it; it dials again.
-    const turnAway = (socket: Socket) => socket.destroy();
-    listener.on("connection", turnAway);
-    try {
-      return [await Keeper.connect(dir), listener.off("connection", turnAway)];
-    } catch (error) {
-      listener.close();
-      throw error;
-    }
+  static #start(place: Place, args: string[]): Promise<[Keeper, Listeners]> {
+    return withListeners(place, args, async (listeners) => [await Keeper.connect(place.dir), listeners]);
   }
 
   /** The keeper freezes the sandbox at this time, whether or not a server is running. */

@@ -1,7 +1,16 @@
 /** The one link between a guest's network namespace and its gate's. Neither has any other. */
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { GATE_ADDRESS, GATE_MAC, GUEST_ADDRESS, GUEST_MAC, PREFIX_LENGTH } from "../gate/addresses.ts";
+import {
+  GATE_ADDRESS,
+  GATE_MAC,
+  GUEST_ADDRESS,
+  GUEST_MAC,
+  LINK_PORT,
+  PREFIX_LENGTH,
+  RELAY_ADDRESS,
+  RELAY_PORT,
+} from "../gate/addresses.ts";
 import type { Step } from "./keeper.ts";
 
 /** The keeper leaves the gate's namespace open on this descriptor. */
@@ -16,20 +25,34 @@ route add default via ${GATE_ADDRESS}
 neighbour add ${GATE_ADDRESS} lladdr ${GATE_MAC} dev eth0 nud permanent
 `;
 
-// Whatever address the guest asks for is taken as the gate's own, so what nothing listens for is refused at once.
+// Every address but the guest's is the gate's own, so what nothing listens for is refused at once, in its name.
 // The neighbour is fixed because a frozen guest answers no ARP.
 const GATE_SIDE = `
 address add ${GATE_ADDRESS}/${PREFIX_LENGTH} dev gate
 link set lo up
 link set gate up
 neighbour add ${GUEST_ADDRESS} lladdr ${GUEST_MAC} dev gate nud permanent
-rule add iif gate table 100
-route add local default dev lo table 100
+route add local default dev lo table local
+route add ${GUEST_ADDRESS}/32 dev gate table local
+`;
+
+// A flood is thinned here, where it costs the server nothing: a dropped packet is sent again later.
+const GATE_RULES = `
+table ip gate {
+  chain prerouting {
+    type filter hook prerouting priority mangle;
+    tcp flags syn limit rate over 1000/second burst 2000 packets drop
+    meta l4proto udp limit rate over 1000/second burst 2000 packets drop
+    ip daddr ${GATE_ADDRESS} tcp dport ${LINK_PORT} accept
+    iif gate meta l4proto tcp tproxy to ${RELAY_ADDRESS}:${RELAY_PORT}
+  }
+}
 `;
 
 export function networkSteps(dir: string): Step[] {
   writeFileSync(join(dir, "guest.ip"), GUEST_SIDE);
   writeFileSync(join(dir, "gate.ip"), GATE_SIDE);
+  writeFileSync(join(dir, "gate.nft"), GATE_RULES);
   return [
     ["write", "/proc/sys/net/ipv6/conf/default/disable_ipv6", "1"],
     ["run", "ip", "-batch", "guest.ip"],
@@ -40,6 +63,7 @@ export function networkSteps(dir: string): Step[] {
     ["write", "/proc/sys/net/ipv4/icmp_echo_ignore_all", "1"],
     ["write", "/proc/sys/net/ipv6/conf/all/disable_ipv6", "1"],
     ["run", "ip", "-batch", "gate.ip"],
+    ["run", "nft", "-f", "gate.nft"],
     ["leave-gate"],
   ];
 }

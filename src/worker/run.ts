@@ -1,17 +1,16 @@
 import { readFileSync } from "node:fs";
-import type { Server } from "node:net";
 import { join } from "node:path";
 import { CorralError, messageOf } from "../contract/errors.ts";
 import { MIB } from "../contract/units.ts";
-import { LINK_PORT } from "../gate/addresses.ts";
+import { type Gate, serveGate } from "../gate/gate.ts";
 import type { BoxRecord } from "./box-record.ts";
 import { Cgroup } from "./cgroup.ts";
-import { BOOT_LOG, Keeper } from "./keeper.ts";
+import { BOOT_LOG, Keeper, type Listeners } from "./keeper.ts";
 import { Op } from "./link/frames.ts";
 import { Link } from "./link/link.ts";
 import { guardMemory } from "./memory-guard.ts";
 import { hostLimits, OVERHEAD_BYTES, prepareBoot } from "./runtimes/gvisor.ts";
-import type { WorkerSettings } from "./settings.ts";
+import type { BoxSettings } from "./settings.ts";
 
 function bootFailure(dir: string, cause: unknown): CorralError {
   const detail = readFileSync(join(dir, BOOT_LOG), "utf8").trim().slice(-600) || messageOf(cause);
@@ -23,6 +22,9 @@ function bootFailure(dir: string, cause: unknown): CorralError {
 export class Run {
   readonly keeper: Keeper;
   readonly link: Link;
+  /** Set once the sandbox is claimed. */
+  gate: Gate | undefined;
+  readonly #gateSockets: Disposable;
   readonly #cgroup: Cgroup;
   readonly #memoryMib: number;
   readonly #hitsAtStart: { memory: number; pids: number };
@@ -30,9 +32,10 @@ export class Run {
   #isFrozen: boolean | undefined;
   #stopGuard: (() => void) | undefined;
 
-  private constructor([keeper, listener]: [Keeper, Server], record: BoxRecord) {
+  private constructor([keeper, listeners]: [Keeper, Listeners], record: BoxRecord) {
     this.keeper = keeper;
-    this.link = new Link(listener, record.token);
+    this.link = new Link(listeners.link, record.token);
+    this.#gateSockets = serveGate(listeners, () => this.gate);
     this.#cgroup = new Cgroup(record.cgroup);
     this.#memoryMib = record.shape.memoryMib;
     this.#hitsAtStart = { memory: this.#cgroup.hostMemoryKills(), pids: this.#cgroup.refusedForks() };
@@ -42,15 +45,18 @@ export class Run {
   }
 
   /** Resolves once the init has answered. A failure leaves no process behind. */
-  static async boot(settings: WorkerSettings, dir: string, record: BoxRecord, isFirst: boolean): Promise<Run> {
+  static async boot(settings: BoxSettings, dir: string, record: BoxRecord, isFirst: boolean): Promise<Run> {
     const cgroup = new Cgroup(record.cgroup);
     cgroup.create(hostLimits(record.shape, settings.maxProcesses));
     cgroup.setFrozen(false);
     cgroup.confineToCpus(record.shape.vcpus);
-    const plan = prepareBoot({ ...settings, ...record, dir, isFirst }, cgroup);
+    const plan = prepareBoot(
+      { ...settings, ...record, dir, trustDir: settings.trustLayerFor(record.imageDir), isFirst },
+      cgroup,
+    );
     let run: Run | undefined;
     try {
-      run = new Run(await Keeper.boot({ ...settings, dir }, cgroup, plan, LINK_PORT), record);
+      run = new Run(await Keeper.boot({ ...settings, dir }, cgroup, plan), record);
       const died = run.keeper.gone.then(() => Promise.reject(new Error("it exited")));
       await Promise.race([run.link.call(Op.census), died]);
       cgroup.confineToCpus();
@@ -62,8 +68,8 @@ export class Run {
     }
   }
 
-  static async adopt(settings: WorkerSettings, dir: string, record: BoxRecord): Promise<Run> {
-    return new Run(await Keeper.adopt({ ...settings, dir }, LINK_PORT), record);
+  static async adopt(settings: BoxSettings, dir: string, record: BoxRecord): Promise<Run> {
+    return new Run(await Keeper.adopt({ ...settings, dir }), record);
   }
 
   setFrozen(isFrozen: boolean): void {
@@ -87,6 +93,7 @@ export class Run {
   end(error: Error): Promise<void> {
     this.#stopGuarding();
     this.link.close(error);
+    this.#gateSockets[Symbol.dispose]();
     return this.keeper.kill();
   }
 

@@ -1,4 +1,9 @@
 import type { Logger } from "../contract/logger.ts";
+import type { Preset } from "../contract/network.ts";
+import type { GateSettings, Gates } from "../gate/gates.ts";
+
+/** For each preset that needs any, the files, by path, that point a guest's client at the machine's mirror. */
+export type ClientFiles = Partial<Record<Preset, Record<string, string>>>;
 
 export interface WorkerSettings {
   /** Sandboxes' folders go under this one. */
@@ -14,5 +19,13 @@ export interface WorkerSettings {
   maxProcesses: number;
   minFreeMemoryMib: number;
   minFreeDiskMib: number;
+  gate: GateSettings;
+  clientFiles: ClientFiles;
   log: Logger;
+}
+
+/** What the worker adds for its sandboxes. */
+export interface BoxSettings extends WorkerSettings {
+  gates: Gates;
+  trustLayerFor(imageDir: string): string;
 }

@@ -4,22 +4,27 @@ import { rm } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { LRUCache } from "lru-cache";
 import pLimit from "p-limit";
 import type { Computer, Condition, Shape } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
+import type { Egress } from "../contract/network.ts";
+import { Gates } from "../gate/gates.ts";
 import { Box, type BoxSpec } from "./box.ts";
 import { findShortage, guardHostDisk } from "./capacity.ts";
 import { Cgroup } from "./cgroup.ts";
 import { type CgroupPaths, childOf, findCgroupParent, foldersOf } from "./cgroup-layout.ts";
 import { Pool } from "./pool.ts";
-import type { WorkerSettings } from "./settings.ts";
+import type { BoxSettings, WorkerSettings } from "./settings.ts";
+import { makeTrustLayer } from "./trust-layer.ts";
 
 export type { WorkerSettings };
 
 /** The sandboxes of one machine. */
 export class Worker {
-  readonly #settings: WorkerSettings;
+  readonly gates: Gates;
+  readonly #settings: BoxSettings;
   readonly #cgroups: CgroupPaths;
   readonly #claimedDir: string;
   readonly #unclaimedDir: string;
@@ -32,8 +37,14 @@ export class Worker {
   readonly #stopDiskGuard: () => void;
   #creating = 0;
 
-  private constructor(settings: WorkerSettings) {
-    this.#settings = settings;
+  private constructor(settings: WorkerSettings, gates: Gates) {
+    const trusted = [...settings.gate.trusted, gates.authority.certificate];
+    const layers = new LRUCache<string, string>({
+      max: 100,
+      memoMethod: (imageDir) => makeTrustLayer(join(settings.home, "trust"), imageDir, trusted),
+    });
+    this.gates = gates;
+    this.#settings = { ...settings, gates, trustLayerFor: (imageDir) => layers.memo(imageDir) };
     // Named after the home, so that installations on one machine never touch each other's.
     const installation = createHash("sha256").update(realpathSync(settings.home)).digest("hex").slice(0, 12);
     this.#cgroups = childOf(findCgroupParent(settings.cgroupParent), `corral-${installation}`);
@@ -51,7 +62,7 @@ export class Worker {
 
   /** Takes over the sandboxes of the last server, frozen, and removes whatever else it left. */
   static async start(settings: WorkerSettings): Promise<Worker> {
-    const worker = new Worker(settings);
+    const worker = new Worker(settings, await Gates.start(settings.home, settings.gate));
     await worker.#recover();
     worker.#pool.fillAfter(0);
     return worker;
@@ -91,6 +102,10 @@ export class Worker {
 
   lease(id: string, untilMs: number): void {
     this.#boxes.get(id)?.lease(untilMs);
+  }
+
+  setEgress(id: string, egress: Egress): void {
+    this.#boxes.get(id)?.setEgress(egress);
   }
 
   pause(id: string, because: string): void {

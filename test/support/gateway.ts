@@ -5,6 +5,7 @@ import { expect } from "vitest";
 import { ensureKey, newSecret } from "../../src/billing/keys.ts";
 import { CorralError } from "../../src/contract/errors.ts";
 import { Gateway } from "../../src/gateway/gateway.ts";
+import { Vault } from "../../src/secrets/vault.ts";
 import { Store } from "../../src/store/store.ts";
 
 export const PRICES = {
@@ -48,8 +49,11 @@ class ModelProvider {
   pause = (id) => this.lease(id, 0);
   destroy = async (id) => void this.boxes.delete(id);
   ids = async () => [...this.boxes.keys()];
-  condition = async (id) => (this.boxes.has(id) ? { crashes: 0, lastCrash: null, starved: false } : undefined);
+  condition = async (id) =>
+    this.boxes.has(id) ? { crashes: 0, lastCrash: null, starved: false, lastRefusalMs: 0 } : undefined;
   cpuUs = async (id) => this.boxes.get(id)?.cpuUs ?? 0;
+  setEgress = async () => {};
+  collectConnections = async () => [];
   computer = () => ({
     commands: {
       run: async () => {
@@ -70,7 +74,8 @@ export async function modelledGateway({ monthlyLimitMicros = null, startMs = Dat
   const log = { debug() {}, info() {}, warn() {}, error: ({ err }) => errors.push(err) };
   const provider = new ModelProvider(() => model.nowMs);
   const services = new Map([["local", { provider, prices: PRICES }]]);
-  const newGateway = () => new Gateway({ store, services, log, nowMs: () => model.nowMs });
+  const newGateway = () =>
+    new Gateway({ store, services, vault: new Vault(Buffer.alloc(32)), log, nowMs: () => model.nowMs });
   const model = {
     store,
     provider,

@@ -4,7 +4,6 @@ import { type Context, Hono } from "hono";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
 import { z } from "zod";
 import { CorralError, ERROR_STATUS } from "../../contract/errors.ts";
-import { processId, sandboxId } from "../../contract/fields.ts";
 import { API_PREFIX } from "../../contract/limits.ts";
 import { INSTANCE_HEADER } from "../../contract/local.ts";
 import { parseRequest } from "../../contract/parse.ts";
@@ -14,17 +13,18 @@ import { readBytes, readJson } from "./bodies.ts";
 import { commandRoutes } from "./command-routes.ts";
 import { fileRoutes } from "./file-routes.ts";
 import { purchaseRoutes } from "./purchase-routes.ts";
-import type { Host, Route } from "./route.ts";
+import { type Host, PathIds, type Route } from "./route.ts";
 import { sandboxRoutes } from "./sandbox-routes.ts";
+import { secretRoutes } from "./secret-routes.ts";
 import { sendBytes, sendEvents } from "./streams.ts";
 
 export type { Host };
 
 type Env = { Bindings: HttpBindings };
 
-const ROUTES = [...purchaseRoutes, ...sandboxRoutes, ...commandRoutes, ...fileRoutes];
+const ROUTES = [...purchaseRoutes, ...sandboxRoutes, ...commandRoutes, ...fileRoutes, ...secretRoutes];
 const NoQuery = z.strictObject({});
-const PathIds = z.object({ sandbox_id: sandboxId.optional(), process_id: processId.optional() });
+const SomePathIds = PathIds.partial();
 const MISDIRECTED = 421;
 
 async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: Host): Promise<Response> {
@@ -34,13 +34,14 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
   outgoing.once("close", () => outgoing.writableFinished || leaving.abort());
 
   const key = await gateway.authenticate(/^Bearer\s+(\S+)\s*$/i.exec(incoming.headers.authorization ?? "")?.[1]);
-  const ids = parseRequest(PathIds, c.req.param());
+  const ids = parseRequest(SomePathIds, c.req.param());
   const result = await route.handle({
     gateway,
     host,
     key,
     sandboxId: ids.sandbox_id ?? "",
     processId: ids.process_id ?? "",
+    secretName: ids.secret_name ?? "",
     query: parseRequest(route.query ?? NoQuery, c.req.query(), "query"),
     body: route.body && parseRequest(route.body, await readJson(incoming)),
     upload: route.upload ? readBytes(incoming) : [],

@@ -43,10 +43,9 @@ export function parseJson(bytes: Uint8Array): unknown {
   try {
     value = bytes.length === 0 ? {} : JSON.parse(utf8.decode(bytes));
   } catch (error) {
-    throw new CorralError(
-      "invalid_json",
-      `The body is not JSON in UTF-8 (${messageOf(error)}). Fix it and send it again.`,
-    );
+    // The parser may quote the body, which may hold a secret.
+    const fault = messageOf(error).replace(/^Unexpected token .*|^".*/s, "an unexpected character");
+    throw new CorralError("invalid_json", `The body is not JSON in UTF-8 (${fault}). Fix it and send it again.`);
   }
   checkSize(value);
   return value;

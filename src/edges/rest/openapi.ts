@@ -1,9 +1,8 @@
 import { OpenAPIRegistry, OpenApiGeneratorV31, type RouteConfig } from "@asteasolutions/zod-to-openapi";
 import { z } from "zod";
-import { processId, sandboxId } from "../../contract/fields.ts";
 import { API_PREFIX } from "../../contract/limits.ts";
 import { ErrorReply, Health, StreamNotice } from "../../contract/purchase.ts";
-import type { Route } from "./route.ts";
+import { PathIds, type Route } from "./route.ts";
 import { NDJSON } from "./streams.ts";
 
 const BINARY = { schema: { type: "string", format: "binary" } } as const;
@@ -23,9 +22,7 @@ function responsesOf(reply: Route["reply"]): RouteConfig["responses"] {
 }
 
 function requestOf({ path, query, body, upload }: Route): RouteConfig["request"] {
-  const params = Object.entries({ sandbox_id: sandboxId, process_id: processId }).filter(([name]) =>
-    path.includes(`{${name}}`),
-  );
+  const params = Object.entries(PathIds.shape).filter(([name]) => path.includes(`{${name}}`));
   const content = body ? json(body) : upload && { [upload]: BINARY };
   return { params: z.object(Object.fromEntries(params)), query, ...(content && { body: { required: true, content } }) };
 }

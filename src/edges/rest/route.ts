@@ -1,6 +1,11 @@
-import type { z } from "zod";
+import { z } from "zod";
 import type { Bytes } from "../../contract/computer.ts";
+import { processId, sandboxId } from "../../contract/fields.ts";
+import { secretName } from "../../contract/secrets.ts";
 import type { Gateway, Key, Request } from "../../gateway/gateway.ts";
+
+/** What may stand in braces in a path. */
+export const PathIds = z.object({ sandbox_id: sandboxId, process_id: processId, secret_name: secretName });
 
 /** What the server itself, rather than the gateway, offers to this edge. */
 export interface Host {
@@ -18,6 +23,7 @@ export interface Exchange<Query, Body> {
   /** Empty on routes without them. */
   sandboxId: string;
   processId: string;
+  secretName: string;
   query: Query;
   body: Body;
   /** The raw body, on routes that take one. */

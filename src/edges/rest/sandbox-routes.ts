@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { purchaseFields } from "../../contract/fields.ts";
+import { ConnectionList, Verdict } from "../../contract/network.ts";
 import { receiptOf } from "../../contract/purchase.ts";
 import { Billing, CreateParams, SandboxInfo, SandboxList, UpdateRequest } from "../../contract/sandboxes.ts";
 import { paging } from "./fields.ts";
@@ -38,10 +39,24 @@ export const sandboxRoutes = [
     id: "updateSandbox",
     method: "patch",
     path: SANDBOX,
-    summary: "Change a session's cap or lifetime",
+    summary: "Change a sandbox's network, or a session's cap or lifetime",
     body: UpdateRequest,
     reply: receiptOf(SandboxInfo),
     handle: ({ gateway, request, sandboxId, body }) => gateway.update(request(), sandboxId, body),
+  }),
+  route({
+    id: "listConnections",
+    method: "get",
+    path: `${SANDBOX}/connections`,
+    summary: "List a sandbox's connections and refused lookups, newest first, even after it has ended",
+    query: z.strictObject({
+      verdict: Verdict.optional(),
+      since: z.iso.datetime({ offset: true }).optional(),
+      ...paging,
+    }),
+    reply: ConnectionList,
+    handle: ({ gateway, key, sandboxId, query: { since, ...query } }) =>
+      gateway.connections(key, sandboxId, { ...query, sinceMs: since ? Date.parse(since) : undefined }),
   }),
   route({
     id: "closeSandbox",

@@ -85,15 +85,15 @@ function start(home: string): Promise<ServerFile> {
   return started;
 }
 
-/** The server of `CORRAL_HOME`, started on demand. */
-export function localServer(apiKey: string | undefined): Locator {
+/** The server of `CORRAL_HOME`, started on demand. With no `apiKey`, the `fallback` key is read from the home. */
+export function localServer(apiKey: string | undefined, fallback: "default" | "owner" = "default"): Locator {
   const home = localHome();
   let known: { pid: number; endpoint: Endpoint } | undefined;
 
   async function discover(staleInstance?: string): Promise<Endpoint> {
     let server = readServerFile(home);
     if (!server || server.instance === staleInstance || !isAlive(server.pid)) server = await start(home);
-    const authorization = `Bearer ${apiKey ?? readCredentials(home).default}`;
+    const authorization = `Bearer ${apiKey ?? readCredentials(home)[fallback]}`;
     const endpoint = { url: server.url, headers: { authorization, [INSTANCE_HEADER]: server.instance } };
     known = { pid: server.pid, endpoint };
     return endpoint;

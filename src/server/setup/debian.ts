@@ -41,7 +41,7 @@ function aptSettings(): string {
   ].join("\n");
 }
 
-function sourcesList({ main, security }: Mirrors, suite: string): string {
+export function sourcesList({ main, security }: Mirrors, suite: string): string {
   return `deb ${main} ${suite} main\n${security ? `deb ${security} ${suite}-security main\n` : ""}`;
 }
 

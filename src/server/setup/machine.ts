@@ -65,6 +65,7 @@ function readKernelFeatures(): Record<string, Presence> {
     ext4: module("ext4", filesystems.includes("ext4")),
     veth: module("veth"),
     nftables: module("nf_tables"),
+    tproxy: module("nft_tproxy"),
   };
 }
 

@@ -35,9 +35,9 @@ function labelOf({ command }: Launch): Buffer {
   return Buffer.from(typeof command === "string" ? command : command.join(" ")).subarray(0, LABEL_BYTES);
 }
 
-function spawnFields(id: number, spawn: Spawn): Fields {
+function spawnFields(id: number, spawn: Spawn, extra: Record<string, string>): Fields {
   const argv = typeof spawn.command === "string" ? [SHELL, "-c", "--", spawn.command, "bash"] : spawn.command;
-  const variables = { ...IMAGE_VARIABLES, ...(spawn.terminal && { TERM: "xterm-256color" }), ...spawn.env };
+  const variables = { ...IMAGE_VARIABLES, ...extra, ...(spawn.terminal && { TERM: "xterm-256color" }), ...spawn.env };
   const env = Object.entries(variables).map(([name, value]) => `${name}=${value}`);
   if ([...argv, ...env].reduce((bytes, text) => bytes + Buffer.byteLength(text) + 1, 0) > LIMITS.commandBytes) {
     const message = "The command's arguments and variables come to more than 1 MiB. Pass large data as stdin or files.";
@@ -58,6 +58,8 @@ function spawnFields(id: number, spawn: Spawn): Fields {
 
 /** Commands in one local sandbox. */
 export class GuestCommands implements Commands {
+  /** Set over the image's variables, and under the caller's. */
+  variables: Record<string, string> = {};
   readonly #wake: Wake;
   readonly #memoryMib: number;
   /** The init takes one write per command at a time. */
@@ -70,7 +72,11 @@ export class GuestCommands implements Commands {
 
   async run(launch: Parameters<Commands["run"]>[0], signal: AbortSignal): Promise<Completed> {
     const id = newId();
-    const fields = spawnFields(id, { ...launch, stdin: launch.stdin !== undefined, ringBytes: MIN_RING_BYTES });
+    const fields = spawnFields(
+      id,
+      { ...launch, stdin: launch.stdin !== undefined, ringBytes: MIN_RING_BYTES },
+      this.variables,
+    );
     using awake = await this.#wake();
     const { link } = awake;
     const stopAt = launch.maxOutputBytes;
@@ -117,14 +123,15 @@ export class GuestCommands implements Commands {
   async start(launch: Parameters<Commands["start"]>[0]): Promise<ProcessInfo> {
     const id = newId();
     const ringBytes = Math.min(Math.max((this.#memoryMib * MIB) / 128, MIN_RING_BYTES), MAX_RING_BYTES);
-    const fields = spawnFields(id, { ...launch, stdin: launch.stdin ?? false, ringBytes });
+    const fields = spawnFields(id, { ...launch, stdin: launch.stdin ?? false, ringBytes }, this.variables);
+    const started_at = new Date().toISOString();
     const { ok } = await this.#call(Op.spawn, fields, { doing: "start the command", ...launch });
     return {
       process_id: toPublicId(id),
       pid: ok.u32(),
       command: labelOf(launch).toString(),
       terminal: launch.terminal !== undefined,
-      started_at: new Date().toISOString(),
+      started_at,
       exit: null,
     };
   }

@@ -28,6 +28,7 @@ export interface Boot {
   maxProcesses: number;
   token: string;
   imageDir: string;
+  trustDir: string;
   guestDir: string;
   runscPath: string;
   isFirst: boolean;
@@ -117,7 +118,7 @@ export function prepareBoot(boot: Boot, cgroup: Cgroup): Step[] {
     ["bind", ".", STAGE],
     ["chdir", STAGE],
     ...networkSteps(boot.dir),
-    ...diskSteps(boot.imageDir, boot.isFirst),
+    ...diskSteps(boot, boot.isFirst),
     ["mkdir", "guest", "state"],
     ["bind", boot.guestDir, "guest"],
     ["mount", "tmpfs", "state", "size=1m,mode=700"],

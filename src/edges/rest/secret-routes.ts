@@ -1,0 +1,33 @@
+import { receiptOf } from "../../contract/purchase.ts";
+import { SecretInfo, SecretList, SecretRequest } from "../../contract/secrets.ts";
+import { route } from "./route.ts";
+
+const SECRET = "/secrets/{secret_name}";
+
+export const secretRoutes = [
+  route({
+    id: "listSecrets",
+    method: "get",
+    path: "/secrets",
+    summary: "List the secrets' names and hosts, never their values",
+    reply: SecretList,
+    handle: ({ gateway }) => gateway.secrets(),
+  }),
+  route({
+    id: "setSecret",
+    method: "put",
+    path: SECRET,
+    summary: "Store or rotate a secret (owner only)",
+    body: SecretRequest,
+    reply: receiptOf(SecretInfo),
+    handle: ({ gateway, key, secretName, body }) => gateway.setSecret(key, secretName, body),
+  }),
+  route({
+    id: "removeSecret",
+    method: "delete",
+    path: SECRET,
+    summary: "Remove a secret, from running sandboxes too (owner only)",
+    reply: receiptOf(SecretInfo),
+    handle: ({ gateway, key, secretName }) => gateway.removeSecret(key, secretName),
+  }),
+];

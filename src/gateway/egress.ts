@@ -1,0 +1,59 @@
+/** Keeps each sandbox's gate in line with the database, and the database's audit in line with the gates. */
+import { listsOf, type Network } from "../contract/network.ts";
+import { distinctRefusals } from "../contract/refusals.ts";
+import { findSandbox, listConnections, type Sandbox, saveConnections, secretsOf } from "../sandboxes/index.ts";
+import { type Context, serviceOf } from "./context.ts";
+
+/** What a sandbox may use only while it is being created: its source's host, and the secret for it. */
+export interface Loan {
+  rule: string;
+  secrets: string[];
+}
+
+function widened(network: Network, loan: Loan | undefined): Network {
+  const { allow, deny } = listsOf(network);
+  return loan ? { allow: [...allow, loan.rule], deny } : network;
+}
+
+/** Reads the sandbox afresh and in turn, so that the last change to the database is the last that the gate hears. */
+export function applyEgress(context: Context, id: string): Promise<void> {
+  return context.turns.take(`egress of ${id}`, async () => {
+    const sandbox = await findSandbox(context.store.db, id);
+    if (!sandbox) return;
+    const loan = context.loans.get(id);
+    const names = new Set([...secretsOf(sandbox), ...(loan?.secrets ?? [])]);
+    const grants = await context.vault.grants(context.store.db, [...names]);
+    const network = widened(JSON.parse(sandbox.network), loan);
+    await serviceOf(context, sandbox.service).provider.setEgress(id, { network, grants });
+  });
+}
+
+export async function withLoan(context: Context, id: string, loan: Loan, work: () => Promise<void>): Promise<void> {
+  context.loans.set(id, loan);
+  try {
+    await applyEgress(context, id);
+    await work();
+  } finally {
+    context.loans.delete(id);
+    await applyEgress(context, id);
+  }
+}
+
+export function collectConnections(context: Context): Promise<void> {
+  // In turn, so that a reader who comes second finds what the first has collected.
+  return context.turns.take("the audit", async () => {
+    for (const { provider } of context.services.values()) {
+      const reports = await provider.collectConnections();
+      if (reports.length > 0) await context.store.transact((tx) => saveConnections(tx, reports));
+    }
+  });
+}
+
+/** The different things that the gate has refused a sandbox since then, latest first. */
+export async function refusalsSince(context: Context, sandbox: Pick<Sandbox, "id" | "service">, sinceMs: number) {
+  const condition = await serviceOf(context, sandbox.service).provider.condition(sandbox.id);
+  if (!condition || condition.lastRefusalMs < sinceMs) return [];
+  await collectConnections(context);
+  const refused = await listConnections(context.store.db, sandbox.id, { verdict: "refused", sinceMs, limit: 100 });
+  return distinctRefusals(refused);
+}

@@ -1,0 +1,54 @@
+import type { Db, Key } from "../billing/index.ts";
+import { CorralError } from "../contract/errors.ts";
+import type { Grant } from "../contract/network.ts";
+import type { SecretInfo, SecretRequest } from "../contract/secrets.ts";
+import { sandboxesWithSecrets, secretsOf } from "../sandboxes/index.ts";
+import { findSecrets, noSuchSecret, removeSecret } from "../secrets/vault.ts";
+import type { Context } from "./context.ts";
+import { applyEgress } from "./egress.ts";
+import { requireOwner } from "./lookup.ts";
+import { type Call, FREE } from "./path.ts";
+
+/** The secrets named, or a refusal that names the first one that cannot be given. */
+export async function requireSecrets(context: Context, names: string[]): Promise<Grant[]> {
+  const grants = await context.vault.grants(context.store.db, names);
+  const lacking = names.find((name) => !grants.some((grant) => grant.name === name));
+  if (lacking === undefined) return grants;
+  if ((await findSecrets(context.store.db, [lacking])).length === 0) throw noSuchSecret(lacking);
+  const message = `The secret ${lacking} was stored under another vault key. Restore the server's vault.key, or set it again.`;
+  throw new CorralError("secret_not_found", message);
+}
+
+async function tellGates(context: Context, name: string): Promise<void> {
+  const holders = (await sandboxesWithSecrets(context.store.db)).filter((sandbox) => secretsOf(sandbox).includes(name));
+  const ids = new Set([...holders.map(({ id }) => id), ...context.loans.keys()]);
+  await Promise.all([...ids].map((id) => applyEgress(context, id)));
+  await context.store.flush();
+}
+
+function secretCall(
+  context: Context,
+  key: Key,
+  [action, name]: [string, string],
+  change: (tx: Db) => Promise<SecretInfo>,
+): Call<void, SecretInfo> {
+  const plan = async () => {
+    requireOwner(key);
+    const commit = async (tx: Db) => ({ data: await change(tx) });
+    return {
+      service: "",
+      price: FREE,
+      detail: name,
+      run: async () => {},
+      commit,
+      follow: () => tellGates(context, name),
+    };
+  };
+  return { keyId: key.id, action, sandboxId: undefined, terms: {}, plan };
+}
+
+export const setSecretCall = (context: Context, key: Key, name: string, request: SecretRequest) =>
+  secretCall(context, key, ["secret-set", name], (tx) => context.vault.store(tx, name, request, context.nowMs()));
+
+export const removeSecretCall = (context: Context, key: Key, name: string) =>
+  secretCall(context, key, ["secret-remove", name], (tx) => removeSecret(tx, name));

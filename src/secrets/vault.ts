@@ -1,0 +1,101 @@
+/** Secrets, sealed in the database with a key that is kept beside it. A value comes out only for the gate. */
+import { createCipheriv, createDecipheriv, createHash, randomBytes } from "node:crypto";
+import { CorralError } from "../contract/errors.ts";
+import type { Grant } from "../contract/network.ts";
+import type { SecretInfo, SecretRequest } from "../contract/secrets.ts";
+import type { SecretRow } from "../store/schema.ts";
+import type { Db } from "../store/store.ts";
+
+export const VAULT_KEY_BYTES = 32;
+const CIPHER = "aes-256-gcm";
+const NONCE_BYTES = 12;
+const TAG_BYTES = 16;
+const FORMAT = "1:";
+const MAX_SECRETS = 1000;
+
+/** The same for every value of a name, so that a rotation needs no change in any sandbox. */
+export const placeholderOf = (name: string): string =>
+  `corral_secret_${createHash("sha256").update(name).digest("hex").slice(0, 24)}`;
+
+export const noSuchSecret = (name: string): CorralError =>
+  new CorralError(
+    "secret_not_found",
+    `There is no secret ${name} that this key may use. The owner stores one with: corral secrets set ${name} --host HOST`,
+  );
+
+function infoOf({ name, hosts, created_at_ms, updated_at_ms }: SecretRow): SecretInfo {
+  const [created_at, updated_at] = [new Date(created_at_ms).toISOString(), new Date(updated_at_ms).toISOString()];
+  return { name, hosts: JSON.parse(hosts), placeholder: placeholderOf(name), created_at, updated_at };
+}
+
+/** The name and hosts are sealed in, so that editing the database cannot send a value elsewhere. */
+const bindingOf = ({ name, hosts }: Pick<SecretRow, "name" | "hosts">) => Buffer.from(`${name} ${hosts}`);
+
+const rowsNamed = (db: Db, names: string[]) =>
+  Promise.all(names.map((name) => db.selectFrom("secrets").selectAll().where("name", "=", name).executeTakeFirst()));
+
+export async function listSecrets(db: Db): Promise<SecretInfo[]> {
+  return (await db.selectFrom("secrets").selectAll().orderBy("name").execute()).map(infoOf);
+}
+
+export async function findSecrets(db: Db, names: string[]): Promise<SecretInfo[]> {
+  return (await rowsNamed(db, names)).flatMap((row) => (row ? infoOf(row) : []));
+}
+
+export async function removeSecret(db: Db, name: string): Promise<SecretInfo> {
+  const row = await db.deleteFrom("secrets").where("name", "=", name).returningAll().executeTakeFirst();
+  if (!row) throw noSuchSecret(name);
+  return infoOf(row);
+}
+
+export class Vault {
+  readonly #key: Buffer;
+
+  constructor(key: Buffer) {
+    this.#key = key;
+  }
+
+  /** Must run inside a transaction. */
+  async store(tx: Db, name: string, request: SecretRequest, nowMs: number): Promise<SecretInfo> {
+    const [earlier] = await rowsNamed(tx, [name]);
+    const hosts = request.hosts ? JSON.stringify([...new Set(request.hosts)]) : earlier?.hosts;
+    if (!hosts) {
+      throw new CorralError("invalid_request", `The secret ${name} is new. Name the hosts that it may be sent to.`);
+    }
+    if (!earlier && (await listSecrets(tx)).length >= MAX_SECRETS) {
+      throw new CorralError("invalid_request", `A server keeps at most ${MAX_SECRETS} secrets. Remove one first.`);
+    }
+    const nonce = randomBytes(NONCE_BYTES);
+    const cipher = createCipheriv(CIPHER, this.#key, nonce).setAAD(bindingOf({ name, hosts }));
+    const bytes = Buffer.concat([nonce, cipher.update(request.value), cipher.final(), cipher.getAuthTag()]);
+    const changes = { hosts, sealed: FORMAT + bytes.toString("base64"), updated_at_ms: nowMs };
+    const row = { name, created_at_ms: earlier?.created_at_ms ?? nowMs, ...changes };
+    await tx
+      .insertInto("secrets")
+      .values(row)
+      .onConflict((conflict) => conflict.column("name").doUpdateSet(changes))
+      .execute();
+    return infoOf(row);
+  }
+
+  /** Of the secrets named, those that exist and that this vault's key opens. */
+  async grants(db: Db, names: string[]): Promise<Grant[]> {
+    return (await rowsNamed(db, names)).flatMap((row) => {
+      const value = row && this.#open(row);
+      return value ? { name: row.name, placeholder: placeholderOf(row.name), value, hosts: JSON.parse(row.hosts) } : [];
+    });
+  }
+
+  #open(row: SecretRow): string | undefined {
+    const bytes = Buffer.from(row.sealed.slice(FORMAT.length), "base64");
+    try {
+      const decipher = createDecipheriv(CIPHER, this.#key, bytes.subarray(0, NONCE_BYTES), {
+        authTagLength: TAG_BYTES,
+      });
+      decipher.setAAD(bindingOf(row)).setAuthTag(bytes.subarray(-TAG_BYTES));
+      return Buffer.concat([decipher.update(bytes.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]).toString();
+    } catch {
+      return undefined;
+    }
+  }
+}
