@@ -12,7 +12,7 @@ const IDLE_SANDBOXES = 100;
 /** Long enough to cover two of each session's meter ticks. */
 const IDLE_WINDOW_MS = 30_000;
 
-function fieldMib(path: string, name: string): number {
+export function fieldMib(path: string, name: string): number {
   return Number(new RegExp(`^${name}:\\s+(\\d+) kB`, "m").exec(readFileSync(path, "utf8"))?.[1]) / KIB;
 }
 

@@ -4,10 +4,11 @@ import { cpus, release } from "node:os";
 import { loadConfig } from "../src/server/config.ts";
 import { type Assets, findAssets, setup } from "../src/server/setup/index.ts";
 import { idle, streams } from "./footprint.ts";
+import { gate } from "./gate.ts";
 import { latency } from "./latency.ts";
 import { Report } from "./report.ts";
 
-const SUITES: Record<string, (report: Report, assets: Assets) => Promise<void>> = { latency, idle, streams };
+const SUITES: Record<string, (report: Report, assets: Assets) => Promise<void>> = { latency, idle, streams, gate };
 
 function stop(message: string): never {
   console.error(message);

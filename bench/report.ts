@@ -3,11 +3,16 @@ export interface Summary {
   p95Ms: number;
 }
 
-export function summarise(samplesMs: number[]): Summary {
-  const sorted = samplesMs.toSorted((a, b) => a - b);
-  const at = (share: number) => sorted[Math.ceil(share * sorted.length) - 1] ?? Number.NaN;
-  return { medianMs: at(0.5), p95Ms: at(0.95) };
+function quantile(samples: number[], share: number): number {
+  return samples.toSorted((a, b) => a - b)[Math.ceil(share * samples.length) - 1] ?? Number.NaN;
 }
+
+export const median = (samples: number[]): number => quantile(samples, 0.5);
+
+export const summarise = (samplesMs: number[]): Summary => ({
+  medianMs: median(samplesMs),
+  p95Ms: quantile(samplesMs, 0.95),
+});
 
 export async function timeMs(work: () => Promise<unknown>): Promise<number> {
   const startMs = performance.now();

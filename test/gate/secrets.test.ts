@@ -208,7 +208,9 @@ test("WebSockets, and clients that speak only HTTP/2", async () => {
   const box = await sandbox();
   const socket = `const s = new WebSocket("wss://api.lab.test", { headers: { "x-key": process.env.TOKEN } });
 s.onopen = () => s.send("hi"); s.onmessage = ({ data }) => { console.log(data); s.close(); }`;
-  expect(await box.sh(["node", "--experimental-websocket", "-e", socket], { timeout_ms: 20_000 })).toBe(`hi true ${MASK} yes`);
+  expect(await box.sh(["node", "--experimental-websocket", "-e", socket], { timeout_ms: 20_000 })).toBe(
+    `hi true ${MASK} yes`,
+  );
   const call = `const session = require("http2").connect("https://api.lab.test:8443");
 const stream = session.request({ ":method": "POST", "x-key": process.env.TOKEN, te: "trailers" }).end("hi");
 let trailers; stream.on("trailers", (fields) => (trailers = fields));

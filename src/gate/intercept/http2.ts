@@ -71,6 +71,8 @@ async function forward(
 
 export function serveHttp2(guest: Socket, errand: Errand): void {
   const limits = { maxSessionMemory: SESSION_MEMORY_MB };
+  // Node clears this only for sockets that a tls.Server made, and its HTTP/2 waits for that.
+  Object.assign(guest, { secureConnecting: false });
   const served = performServerHandshake(guest, { ...limits, settings: { maxConcurrentStreams: MAX_STREAMS } });
   let upstream: Promise<ClientHttp2Session> | undefined;
   const session = () => {

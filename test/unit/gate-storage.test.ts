@@ -1,0 +1,38 @@
+import { randomBytes } from "node:crypto";
+import { expect, test } from "vitest";
+import { forgetOldConnections, listConnections, saveConnections } from "../../src/sandboxes/connections.ts";
+import { Vault } from "../../src/secrets/vault.ts";
+import { modelledGateway } from "../support/gateway.ts";
+
+test("a value opens only with its own key, name and hosts", async () => {
+  await using model = await modelledGateway();
+  const { db } = model.store;
+  const vault = new Vault(randomBytes(32));
+  await vault.store(db, "TOKEN", { value: "the-value", hosts: ["a.example.com"] }, 1);
+  expect(await vault.grants(db, ["TOKEN", "OTHER"])).toMatchObject([{ value: "the-value" }]);
+  expect(await new Vault(randomBytes(32)).grants(db, ["TOKEN"])).toEqual([]);
+  await db.updateTable("secrets").set({ hosts: '["b.example.com"]' }).execute();
+  expect(await vault.grants(db, ["TOKEN"])).toEqual([]);
+});
+
+test("the stored audit keeps the latest thousand of each verdict, for thirty days", async () => {
+  await using model = await modelledGateway();
+  const report = (index, verdict) => ({
+    ...{
+      sandbox_id: "s1",
+      connection_id: `c_${10_000 + index}`,
+      started_at: new Date(0).toISOString(),
+      duration_ms: 0,
+    },
+    ...{ host: "a.test", port: 1, address: null, verdict, rule: "", message: null },
+    ...{ count: 1, sent_bytes: 0, received_bytes: 0, secrets: [] },
+  });
+  const reports = Array.from({ length: 1500 }, (_, index) => report(index, index ? "refused" : "allowed"));
+  await model.store.transact((tx) => saveConnections(tx, reports));
+  const kept = async () =>
+    (await listConnections(model.store.db, "s1", { limit: 5000 })).map((entry) => entry.connection_id);
+  await forgetOldConnections(model.store.db, 29 * 86_400_000);
+  expect((await kept()).slice(999)).toEqual(["c_10500", "c_10000"]);
+  await forgetOldConnections(model.store.db, 31 * 86_400_000);
+  expect(await kept()).toEqual([]);
+});
