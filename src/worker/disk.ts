@@ -23,7 +23,7 @@ export function diskUsageBytes(dir: string): number {
 }
 
 /** Steps that mount the disk over `imageDir`, formatting it first if it is new. */
-export function diskSteps(imageDir: string, isNew: boolean): Step[] {
+export function diskSteps(dir: string, imageDir: string, isNew: boolean): Step[] {
   // A sparse file reads as zeroes, so nothing that ext4 would zero or back up needs writing.
   const extended = "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0";
   const format = ["run", "mkfs.ext4", "-qF", "-b", "4096", "-m", "0", "-O", "sparse_super2,^resize_inode"];
@@ -35,8 +35,8 @@ export function diskSteps(imageDir: string, isNew: boolean): Step[] {
     ...(isNew ? [[...format, "-E", extended, DISK_FILE]] : []),
     ["mkdir", "image", "disk", ROOT_MOUNT],
     ["bind", imageDir, "image"],
-    // `discard` gives the space of deleted files back to the host.
-    ["disk", DISK_FILE, "disk", "discard,noinit_itable,errors=remount-ro"],
+    // `discard` gives the space of deleted files back to the host. The whole path tells `losetup` whose disk it is.
+    ["disk", join(dir, DISK_FILE), "disk", "discard,noinit_itable,errors=remount-ro"],
     ["mkdir", "disk/upper", "disk/work", HOME_MOUNT],
     ...(isNew ? furnishHome : []),
     ["mount", "overlay", ROOT_MOUNT, "lowerdir=image,upperdir=disk/upper,workdir=disk/work,index=off,metacopy=off"],

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, readlinkSync, realpathSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { findCgroupParent, foldersOf } from "../../src/worker/cgroup-layout.ts";
 
 function quietly(read) {
@@ -41,9 +41,10 @@ export function leftovers(home: string) {
   return [
     ...[...confined, ...keeperPids(`${home}/`)].map((pid) => `process ${pid}`),
     ...mounted.map((pid) => `mount seen by ${pid}`),
-    ...disks.filter((file) => file.includes(`${home}/`)).map((file) => `loop device on ${file}`),
+    // Once its namespace is gone, a file's path starts at the file system that holds it.
+    ...disks.filter((file) => file.includes(`/${basename(home)}/`)).map((file) => `loop device on ${file}`),
     ...foldersOf(findCgroupParent("/"))
-      .map((folder) => join(folder, name))
+      .flatMap((folder) => [join(folder, name), join(folder, `${name}-keepers`)])
       .filter((folder) => existsSync(folder)),
     ...[...within("sandboxes"), ...within("pool")].map((folder) => `folder ${folder}`),
   ];

@@ -117,7 +117,7 @@ export function prepareBoot(boot: Boot, cgroup: Cgroup): Step[] {
     ["bind", ".", STAGE],
     ["chdir", STAGE],
     ...networkSteps(boot.dir),
-    ...diskSteps(boot.imageDir, boot.isFirst),
+    ...diskSteps(boot.dir, boot.imageDir, boot.isFirst),
     ["mkdir", "guest", "state"],
     ["bind", boot.guestDir, "guest"],
     ["mount", "tmpfs", "state", "size=1m,mode=700"],
