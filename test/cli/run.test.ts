@@ -80,7 +80,9 @@ test.each([
 });
 
 test.each(["SIGINT", "SIGTERM", "SIGHUP"] as const)("forwards %s", async (signal) => {
-  const { child, printed, done } = start(["run", `trap 'echo caught; exit 7' ${signal}; echo ready; sleep 100`]);
+  // The child says when it is ready: a signal that came before the fork would miss it.
+  const command = `trap 'echo caught; exit 7' ${signal}; sh -c 'echo ready; exec sleep 100'`;
+  const { child, printed, done } = start(["run", command]);
   await printed("ready");
   child.kill(signal);
   expect(await done).toMatchObject({ code: 7, stdout: "ready\ncaught\n" });

@@ -32,7 +32,7 @@ describe("memory", () => {
     expect(await box.sh(python("x = bytearray(b'x') * (220 << 20); import time; time.sleep(1); print('held')"))).toBe(
       "held",
     );
-    expect(await box.sh("head -c 900M /dev/zero > big && cat big | wc -c")).toBe(String(900 << 20));
+    expect(await box.sh("dd if=/dev/zero of=big bs=1M count=900 && dd if=big bs=1M | wc -c")).toBe(String(900 << 20));
     expect((await box.info()).crashes).toBe(0);
   });
 
