@@ -121,6 +121,10 @@ export class Box {
     return diskUsageBytes(this.#dir);
   }
 
+  unwrittenBytes(): number {
+    return this.#cgroup.exists ? this.#cgroup.unwrittenBytes() : 0;
+  }
+
   /** Runs a command so that the first real one finds its programs cached, then freezes. */
   async warmUp(): Promise<void> {
     const launch = { command: "python3 -c ''", env: {}, maxOutputBytes: 0, timeoutMs: 20_000 };

@@ -1,20 +1,32 @@
 /** A shape is a cap and reserves nothing, so sandboxes are admitted by what the machine really has free. */
-import { statfsSync } from "node:fs";
+import { readFileSync, statfsSync } from "node:fs";
 import { freemem } from "node:os";
 import { CorralError } from "../contract/errors.ts";
-import { MIB } from "../contract/units.ts";
+import { KIB, MIB } from "../contract/units.ts";
 import type { Box } from "./box.ts";
 import type { WorkerSettings } from "./settings.ts";
 
 const DISK_CHECK_MS = 250;
 
-function freeDiskMib(home: string): number {
+function hostUnwrittenBytes(): number {
+  const lines = readFileSync("/proc/meminfo", "utf8").matchAll(/^(?:Dirty|Writeback): +(\d+)/gm);
+  return [...lines].reduce((sum, [, kib]) => sum + Number(kib) * KIB, 0);
+}
+
+/** Gigabytes of a guest's writes can wait in memory, and freezing it does not keep them from the disk. */
+function freeDiskMib({ home, minFreeDiskMib }: WorkerSettings, boxes: Iterable<Box>): number {
   const { bavail, bsize } = statfsSync(home);
-  return Math.floor((bavail * bsize) / MIB);
+  let freeBytes = bavail * bsize;
+  // Asking every sandbox is slow, and needless while all that the machine has to write would fit.
+  if (freeBytes - hostUnwrittenBytes() < minFreeDiskMib * MIB) {
+    for (const box of boxes) freeBytes -= box.unwrittenBytes();
+  }
+  return Math.max(0, Math.floor(freeBytes / MIB));
 }
 
 /** Why the machine cannot take another sandbox, if it cannot. */
-export function findShortage(settings: WorkerSettings, sandboxCount: number): CorralError | undefined {
+export function findShortage(settings: WorkerSettings, boxes: Map<string, Box>, creating = 0): CorralError | undefined {
+  const sandboxCount = boxes.size + creating;
   const full = (because: string, setting: string) =>
     new CorralError(
       "at_capacity",
@@ -24,7 +36,7 @@ export function findShortage(settings: WorkerSettings, sandboxCount: number): Co
   const memoryMib = Math.floor(freemem() / MIB);
   if (memoryMib < settings.minFreeMemoryMib)
     return full(`only ${memoryMib} MiB of memory is free`, "min_free_memory_mib");
-  const diskMib = freeDiskMib(settings.home);
+  const diskMib = freeDiskMib(settings, boxes.values());
   if (diskMib < settings.minFreeDiskMib) return full(`only ${diskMib} MiB of disk is free`, "min_free_disk_mib");
   return undefined;
 }
@@ -36,14 +48,14 @@ export function findShortage(settings: WorkerSettings, sandboxCount: number): Co
 export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Box>): () => void {
   const bytesWhenLow = new Map<Box, number>();
   const timer = setInterval(() => {
-    if (freeDiskMib(settings.home) >= settings.minFreeDiskMib) {
+    if (freeDiskMib(settings, boxes()) >= settings.minFreeDiskMib) {
       for (const box of bytesWhenLow.keys()) box.setStarved(false);
       bytesWhenLow.clear();
       return;
     }
     for (const box of boxes()) {
       if (!box.isThawed) continue;
-      const bytes = box.diskBytes();
+      const bytes = box.diskBytes() + box.unwrittenBytes();
       if (!bytesWhenLow.has(box)) bytesWhenLow.set(box, bytes);
       if (bytes <= (bytesWhenLow.get(box) ?? 0) + 8 * MIB) continue;
       settings.log.warn({ box: box.name }, "the host's disk is nearly full; froze a sandbox that was filling it");

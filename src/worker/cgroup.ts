@@ -107,6 +107,13 @@ export class Cgroup {
     return counter(statistics, this.#isV2 ? "anon" : "rss") + counter(statistics, "shmem");
   }
 
+  /** File data that is still only in the host's memory. */
+  unwrittenBytes(): number {
+    const statistics = read(this.paths.memory, "memory.stat");
+    const prefix = this.#isV2 ? "file_" : "";
+    return counter(statistics, `${prefix}dirty`) + counter(statistics, `${prefix}writeback`);
+  }
+
   /** How often the host's kernel has killed in this group for memory. */
   hostMemoryKills(): number {
     return counter(read(this.paths.memory, this.#isV2 ? "memory.events" : "memory.oom_control"), "oom_kill");

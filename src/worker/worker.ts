@@ -71,7 +71,7 @@ export class Worker {
 
   /** The first lease starts once the sandbox is up, so that queueing and booting take nothing from it. */
   async create(id: string, template: string, shape: Shape, leaseMs: number): Promise<void> {
-    const shortage = findShortage(this.#settings, this.#boxes.size + this.#creating);
+    const shortage = findShortage(this.#settings, this.#boxes, this.#creating);
     if (shortage) throw shortage;
     const spec = this.#specOf(template, shape);
     const takePooled = () => (isDeepStrictEqual(spec, this.#pooledSpec) ? this.#pool.take() : undefined);
@@ -133,13 +133,13 @@ export class Worker {
 
   #boot(spec: BoxSpec): Promise<Box> {
     // Asked again, since the machine may have filled up while this waited its turn.
-    const shortage = findShortage(this.#settings, this.#boxes.size);
+    const shortage = findShortage(this.#settings, this.#boxes);
     if (shortage) return Promise.reject(shortage);
     return Box.create(this.#settings, join(this.#unclaimedDir, randomBytes(6).toString("hex")), this.#cgroups, spec);
   }
 
   async #makeForPool(): Promise<Box | undefined> {
-    if (this.#creating > 0 || findShortage(this.#settings, this.#boxes.size)) return undefined;
+    if (this.#creating > 0 || findShortage(this.#settings, this.#boxes)) return undefined;
     const box = await this.#boot(this.#pooledSpec);
     try {
       await box.warmUp();

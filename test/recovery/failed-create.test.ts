@@ -49,17 +49,22 @@ test.each([
 });
 
 test("a create that fails after the boot, or whose caller has gone, costs nothing and leaves nothing", async () => {
-  const server = await startServer({ env: { CORRAL_POOL_SIZE: "0" } });
+  // Boots wait while this file exists, so that the caller always leaves first.
+  const hold = join(scratch, "hold");
+  const runsc = script("held-runsc", `while [ -e ${hold} ]; do sleep 0.05; done; exec ${assets.runscPath} "$@"`);
+  const server = await startServer({ env: { CORRAL_POOL_SIZE: "0", CORRAL_RUNSC_PATH: runsc } });
   onTestFinished(() => server.stop());
   const api = new Api(server);
   for (const action of ["sandbox-create", "create_session"]) {
     expect(await api.buy(action, { files: { "/etc/passwd/below": "x" } })).toMatchObject({ error: "not_a_directory" });
   }
+  writeFileSync(hold, "");
   const leaving = new AbortController();
   const abandoned = api.call("POST", "/sandboxes", { billing: "one_off" }, { signal: leaving.signal });
   await until(async () => (await api.history()).length === 3, "the create to begin");
   leaving.abort();
   await expect(abandoned).rejects.toThrow();
+  rmSync(hold);
   await until(async () => (await api.history())[0].outcome !== "running", "the create to end");
 
   expect((await api.history()).map(({ outcome }) => outcome)).toEqual(["failed", "failed", "failed"]);
@@ -84,11 +89,14 @@ test("a sandbox that would fill the host's disk is frozen first, and goes on whe
   });
   const api = new Api(server);
   const [filler, neighbour] = [await api.create(), await api.create()];
-  const filling = await filler.start("for i in $(seq 130); do head -c 10M /dev/urandom >> big; done; stat -c %s big");
+  // All of it is written long before the kernel would move any to the disk by itself.
+  const append = "dd if=/dev/zero bs=1M count=10 status=none >> big";
+  const filling = await filler.start(`for i in $(seq 130); do ${append}; done; stat -c %s big`);
   await until(async () => (await filler.info()).state_reason === "host_disk_full", "the filler to be frozen");
   expect(await filler.tryExec("true")).toMatchObject({ status: 507, error: "disk_full" });
   expect(await neighbour.sh("echo fine | tee note")).toBe("fine");
   expect(await api.buy("sandbox-create")).toMatchObject({ error: "at_capacity" });
+  execFileSync("sync");
   expect(statfsSync(small).bavail).toBeGreaterThan(0);
 
   execFileSync("mount", ["-o", "remount,size=4g", small]);
