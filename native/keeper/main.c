@@ -39,6 +39,9 @@ static int boot(struct freezer freezer, char **listeners) {
   sigfillset(&signals);
   sigprocmask(SIG_SETMASK, &signals, NULL);
 
+  const char *own_group = getenv("KEEPER_CGROUP");
+  if (own_group && write_file(own_group, "0")) fail("join", own_group);
+
   // The keeper itself lives in the gate's network namespace, which has no link but the one to the guest.
   if (unshare(CLONE_NEWNET | CLONE_NEWPID)) fail("create", "namespaces");
   int control = control_listen(), keeper_alive[2];

@@ -26,6 +26,11 @@ function unavailable(because: string): CorralError {
   return new CorralError("not_set_up", `Limits cannot be enforced: ${because}. Run \`corral doctor\` for the fix.`);
 }
 
+/** Whether a v2 group's own processes keep it from having limited children. The true root, which has no type, is exempt. */
+export function isOccupied(folder: string): boolean {
+  return existsSync(join(folder, "cgroup.type")) && readFileSync(join(folder, "cgroup.procs"), "utf8") !== "";
+}
+
 /**
  * The group to create ours in. Under v1 that is the server's own, so that limits put on the server cover its
  * sandboxes. V2 lets no group hold both processes and limited children, so there it is `v2Parent`.
@@ -50,6 +55,7 @@ export function findCgroupParent(v2Parent: string): CgroupPaths {
   if (!unified) throw unavailable("no cgroup hierarchy is mounted");
   const parent = join(unified.point, v2Parent);
   if (!existsSync(parent)) throw unavailable(`the cgroup ${parent} does not exist`);
+  if (isOccupied(parent)) throw unavailable(`the cgroup ${parent} has processes of its own`);
   const offered = readFileSync(join(parent, "cgroup.controllers"), "utf8").trim().split(" ");
   const missing = ["cpu", "memory", "pids"].filter((controller) => !offered.includes(controller));
   if (missing.length > 0) throw unavailable(`${parent} has no ${missing.join(" or ")} controller`);

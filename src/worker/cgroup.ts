@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { CorralError, messageOf } from "../contract/errors.ts";
 import { type CgroupPaths, foldersOf } from "./cgroup-layout.ts";
@@ -62,9 +62,18 @@ export class Cgroup {
     return foldersOf(this.paths).map((folder) => join(folder, this.#isV2 ? "cgroup.procs" : "tasks"));
   }
 
+  /**
+   * Under v2 the keeper leaves the server's group, all of which systemd kills when a service or a session ends.
+   * It cannot join the sandbox's, which it has to freeze.
+   */
+  get keeperFolder(): string | undefined {
+    const group = this.paths.memory;
+    return this.#isV2 ? join(`${dirname(group)}-keepers`, basename(group)) : undefined;
+  }
+
   create(limits: CgroupLimits): void {
     try {
-      for (const folder of foldersOf(this.paths)) mkdirSync(folder, { recursive: true });
+      for (const folder of this.#folders()) mkdirSync(folder, { recursive: true });
       if (this.#isV2) this.#limitV2(limits);
       else this.#limitV1(limits);
       const hostPids = Math.min(...["pid_max", "threads-max"].map((name) => Number(read("/proc/sys/kernel", name))));
@@ -127,7 +136,8 @@ export class Cgroup {
   /** Kills whatever is left in it. The installation's group goes with its last sandbox. */
   async remove(): Promise<void> {
     const deadlineMs = Date.now() + REMOVE_TIMEOUT_MS;
-    for (const folder of foldersOf(this.paths)) {
+    // The keeper's goes first, because leftovers are found by the sandbox's.
+    for (const folder of this.#folders().reverse()) {
       while (!removeIfEmpty(folder)) {
         if (Date.now() > deadlineMs) throw new Error(`${folder} still has processes after ${REMOVE_TIMEOUT_MS} ms`);
         this.#killMembers(folder);
@@ -135,6 +145,10 @@ export class Cgroup {
       }
       removeIfEmpty(dirname(folder));
     }
+  }
+
+  #folders(): string[] {
+    return [...foldersOf(this.paths), ...(this.keeperFolder ? [this.keeperFolder] : [])];
   }
 
   #killMembers(folder: string): void {

@@ -16,16 +16,21 @@ export type Step = readonly string[];
 interface Place {
   keeperPath: string;
   dir: string;
+  cgroupFolder?: string;
 }
 
-async function spawnForListener({ keeperPath, dir }: Place, args: string[], port: number): Promise<Server> {
+async function spawnForListener(
+  { keeperPath, dir, cgroupFolder }: Place,
+  args: string[],
+  port: number,
+): Promise<Server> {
   const log = openSync(join(dir, BOOT_LOG), "a");
   try {
     const child = spawn(keeperPath, [...args, `tcp:${port}`], {
       cwd: dir,
       // Its own session and none of the server's variables: it outlives the server, and stands next to the guest.
       detached: true,
-      env: { PATH: HOST_PATH },
+      env: { PATH: HOST_PATH, KEEPER_CGROUP: cgroupFolder && join(cgroupFolder, "cgroup.procs") },
       stdio: ["ignore", log, log, "ipc"],
     });
     child.unref();
@@ -56,7 +61,8 @@ export class Keeper {
     const words = plan.flatMap((step) => [step.length, ...step]);
     writeFileSync(join(place.dir, "plan"), `${words.join("\0")}\0`);
     writeFileSync(join(place.dir, BOOT_LOG), "");
-    return Keeper.#pair(place.dir, await spawnForListener(place, ["boot", ...cgroup.freezer], port));
+    const apart = { ...place, cgroupFolder: cgroup.keeperFolder };
+    return Keeper.#pair(place.dir, await spawnForListener(apart, ["boot", ...cgroup.freezer], port));
   }
 
   /** Takes over a sandbox that an earlier server started. Fails if it no longer runs. */

@@ -58,7 +58,13 @@ function checkKernel({ kernel }: Machine): Verdict {
   return ok(`${kernel.release} with ${list("present")}`);
 }
 
-function checkCgroup({ cgroup }: Machine): Verdict {
+function checkCgroup({ cgroup }: Machine, config: Config): Verdict {
+  if (cgroup.isParentOccupied) {
+    return fail(
+      `the v2 group ${config.cgroup_parent} has processes of its own, so groups below it cannot be limited`,
+      "Set cgroup_parent to a group that has none. In a container, move its processes into a child group.",
+    );
+  }
   const missing = CONTROLLERS.filter((name) => !cgroup.controllers.includes(name));
   if (missing.length === 0) return ok(`v${cgroup.version} with ${CONTROLLERS.join(", ")}`);
   return fail(
@@ -105,7 +111,7 @@ export function diagnose(machine: Machine, config: Config): Diagnosis {
     node: checkNode(machine),
     root: checkPrivilege(machine),
     kernel: checkKernel(machine),
-    cgroups: checkCgroup(machine),
+    cgroups: checkCgroup(machine, config),
     packages: missingPackages.length === 0 ? ok("installed") : fail(`missing ${missingPackages.join(", ")}`, RUN_SETUP),
     runsc: checkRunsc(machine),
     programs:

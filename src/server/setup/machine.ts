@@ -1,6 +1,7 @@
 import { existsSync, readFileSync, statfsSync } from "node:fs";
 import { freemem, release } from "node:os";
 import { dirname, join } from "node:path";
+import { isOccupied } from "../../worker/cgroup-layout.ts";
 import type { Config } from "../config-schema.ts";
 import { needsRoot } from "../elevate.ts";
 import { readOsRelease } from "./apt-sources.ts";
@@ -23,7 +24,7 @@ export interface Machine {
   nodeVersion: string;
   privilege: "root" | "confined root" | "sudo" | "none";
   kernel: { release: string; features: Record<string, Presence> };
-  cgroup: { version: 1 | 2; controllers: string[] };
+  cgroup: { version: 1 | 2; controllers: string[]; isParentOccupied?: boolean };
   missingPackages: string[];
   /** False when the assets folder is closed to this user, and so nothing is known of what it holds. */
   assetsVisible: boolean;
@@ -79,7 +80,7 @@ function readCgroup(parent: string): Machine["cgroup"] {
   if (version1.includes("memory") || !unified) return { version: 1, controllers: version1 };
   // Version 2 has the freezer built in.
   const listed = read(join(unified, parent, "cgroup.controllers")).split(/\s+/);
-  return { version: 2, controllers: [...listed, "freezer"] };
+  return { version: 2, controllers: [...listed, "freezer"], isParentOccupied: isOccupied(join(unified, parent)) };
 }
 
 /** Of the folder, or of the nearest one above it that exists. */
