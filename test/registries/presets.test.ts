@@ -21,7 +21,7 @@ async function allowedRules(box) {
 }
 
 test("with only npm allowed, a real project is cloned, installed and built, and a decoy is not reached", async () => {
-  const files = git(ROOT, "ls-files", "src", "scripts", "package.json", "package-lock.json", "tsconfig.json").split(
+  const files = git(ROOT, "ls-files", "bin", "src", "scripts", "package.json", "package-lock.json", "tsconfig.json").split(
     "\n",
   );
   commit(join(folder, "corral"), Object.fromEntries(files.map((path) => [path, readFileSync(join(ROOT, path))])));
