@@ -30,18 +30,32 @@ export interface HistoryQuery {
   limit: number;
   cursor?: string | undefined;
   sandbox_id?: string | undefined;
+  service?: string | undefined;
+  action?: string | undefined;
+  outcome?: CallRow["outcome"] | undefined;
+  /** Unix milliseconds. */
+  since?: number | undefined;
+  until?: number | undefined;
 }
 
-/** Newest first. */
-export async function readHistory(db: Db, keyId: string, query: HistoryQuery): Promise<HistoryEntry[]> {
-  let calls = db.selectFrom("calls").selectAll().where("key_id", "=", keyId);
+/** Newest first. With no `keyId`, of every key. */
+export async function readHistory(db: Db, keyId: string | undefined, query: HistoryQuery): Promise<HistoryEntry[]> {
+  const keyName = sql<string>`(select name from keys where keys.id = calls.key_id)`;
+  let calls = db.selectFrom("calls").selectAll().select(keyName.as("key_name"));
+  // An expression keeps the planner on a sandbox's own index, which is far smaller than its key's.
+  if (keyId) calls = calls.where(query.sandbox_id ? sql<string>`(key_id || '')` : "key_id", "=", keyId);
+  for (const field of ["sandbox_id", "service", "action", "outcome"] as const) {
+    if (query[field] !== undefined) calls = calls.where(field, "=", query[field]);
+  }
   if (query.cursor) calls = calls.where("id", "<", query.cursor);
-  if (query.sandbox_id) calls = calls.where("sandbox_id", "=", query.sandbox_id);
+  if (query.since !== undefined) calls = calls.where("created_at_ms", ">=", query.since);
+  if (query.until !== undefined) calls = calls.where("created_at_ms", "<", query.until);
   const rows = await calls.orderBy("id", "desc").limit(query.limit).execute();
-  return rows.map(({ id, key_id: _, created_at_ms, price_micros, charged_micros, ...rest }) => ({
+  return rows.map(({ id, key_id: _, by_owner, created_at_ms, price_micros, charged_micros, ...rest }) => ({
     transaction_id: id,
     created_at: new Date(created_at_ms).toISOString(),
     ...rest,
+    by_owner: by_owner === 1,
     price_cents: price_micros === null ? null : toCents(price_micros),
     charged_cents: toCents(charged_micros),
   }));

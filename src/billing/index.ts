@@ -1,5 +1,11 @@
 export type { Db, Store } from "../store/store.ts";
+export * from "./alerts.ts";
+export * from "./budgets.ts";
 export * from "./history.ts";
 export * from "./keys.ts";
-export { monthOf, totalsOf } from "./ledger.ts";
+export { topUp } from "./ledger.ts";
+export * from "./receipts.ts";
+export * from "./reports.ts";
+export * from "./slices.ts";
 export * from "./tabs.ts";
+export * from "./verify.ts";

@@ -1,42 +1,88 @@
 import { createHash, randomBytes } from "node:crypto";
+import { CorralError } from "../contract/errors.ts";
 import { newId } from "../contract/ids.ts";
+import { EVERY, type KeyPolicy, NEW_KEY_POLICY } from "../contract/keys.ts";
 import type { KeyRow } from "../store/schema.ts";
 import type { Db } from "../store/store.ts";
 
-export type Key = KeyRow;
+export interface Key extends Omit<KeyRow, "policy"> {
+  policy: KeyPolicy;
+}
 
 const PREFIX = "corral_";
+
+export const OWNER_POLICY: KeyPolicy = {
+  ...NEW_KEY_POLICY,
+  ...{ categories: [EVERY], services: [EVERY], secrets: [EVERY], isolation: "container" },
+  ...{ monthly_limit_cents: null, max_requests_per_minute: null },
+};
+export const DEFAULT_KEY_POLICY: KeyPolicy = { ...NEW_KEY_POLICY, monthly_limit_cents: 10_000, secrets: [EVERY] };
 
 export const newSecret = (): string => PREFIX + randomBytes(20).toString("hex");
 
 /** The prefix is left out, so that an edge can accept the same key under the prefix that its clients insist on. */
 const hashOf = (secret: string): string => createHash("sha256").update(secret.slice(PREFIX.length)).digest("hex");
 
+/** A rule that was added after the key was made has its default. */
+const keyOf = (row: KeyRow): Key => ({ ...row, policy: { ...NEW_KEY_POLICY, ...JSON.parse(row.policy) } });
+
+/** The expiry has a column too, for the timer that looks for it. */
+const columnsOf = (policy: KeyPolicy) => ({
+  policy: JSON.stringify(policy),
+  expires_at_ms: policy.expires_at === null ? null : Date.parse(policy.expires_at),
+});
+
+export function stateOf(key: Key, nowMs: number): "active" | "revoked" | "expired" {
+  if (key.revoked_at_ms !== null) return "revoked";
+  return key.expires_at_ms !== null && key.expires_at_ms <= nowMs ? "expired" : "active";
+}
+
+async function keyWhere(db: Db, column: "id" | "name" | "hash", value: string): Promise<Key | undefined> {
+  const row = await db.selectFrom("keys").selectAll().where(column, "=", value).executeTakeFirst();
+  return row && keyOf(row);
+}
+
 export async function findKey(db: Db, secret: string): Promise<Key | undefined> {
-  if (!secret.startsWith(PREFIX)) return undefined;
-  return db.selectFrom("keys").selectAll().where("hash", "=", hashOf(secret)).executeTakeFirst();
+  return secret.startsWith(PREFIX) ? keyWhere(db, "hash", hashOf(secret)) : undefined;
+}
+
+export async function readKey(db: Db, by: "id" | "name", value: string): Promise<Key> {
+  const key = await keyWhere(db, by, value);
+  if (key) return key;
+  throw new CorralError("key_not_found", `There is no key ${value}. \`corral keys list\` shows them.`);
+}
+
+export async function listKeys(db: Db): Promise<Key[]> {
+  return (await db.selectFrom("keys").selectAll().orderBy("name").execute()).map(keyOf);
 }
 
 export interface KeyDefinition {
   name: string;
   secret: string;
   isOwner: boolean;
-  monthlyLimitMicros: number | null;
+  policy: KeyPolicy;
+}
+
+export async function insertKey(db: Db, { name, secret, isOwner, policy }: KeyDefinition, nowMs: number): Promise<Key> {
+  const row: KeyRow = {
+    ...{ id: newId("key_"), name, hash: hashOf(secret), is_owner: isOwner ? 1 : 0, is_prepaid: 0 },
+    ...{ ...columnsOf(policy), revoked_at_ms: null, created_at_ms: nowMs },
+  };
+  const insertion = db.insertInto("keys").values(row);
+  const done = await insertion.onConflict((conflict) => conflict.column("name").doNothing()).executeTakeFirst();
+  if (done.numInsertedOrUpdatedRows) return keyOf(row);
+  throw new CorralError("already_exists", `There is already a key ${name}. Choose another name, or rotate that key.`);
+}
+
+export type KeyChanges = Partial<Pick<Key, "policy" | "is_prepaid" | "revoked_at_ms"> & { secret: string }>;
+
+export async function changeKey(db: Db, id: string, { policy, secret, ...rest }: KeyChanges): Promise<Key> {
+  const columns = { id, ...rest, ...(policy && columnsOf(policy)), ...(secret && { hash: hashOf(secret) }) };
+  return keyOf(await db.updateTable("keys").set(columns).where("id", "=", id).returningAll().executeTakeFirstOrThrow());
 }
 
 /** Makes the key, or gives the one of that name this secret and leaves the rest of it alone. */
-export async function ensureKey(db: Db, { name, secret, isOwner, monthlyLimitMicros }: KeyDefinition): Promise<void> {
-  const hash = hashOf(secret);
-  await db
-    .insertInto("keys")
-    .values({
-      id: newId("key_"),
-      name,
-      hash,
-      is_owner: isOwner ? 1 : 0,
-      monthly_limit_micros: monthlyLimitMicros,
-      created_at_ms: Date.now(),
-    })
-    .onConflict((conflict) => conflict.column("name").doUpdateSet({ hash }))
-    .execute();
+export async function ensureKey(db: Db, definition: KeyDefinition): Promise<void> {
+  const known = await keyWhere(db, "name", definition.name);
+  await (known ? changeKey(db, known.id, { secret: definition.secret }) : insertKey(db, definition, Date.now()));
 }

@@ -1,10 +1,24 @@
 /** Append-only double entry with holds. Each function must run inside a transaction. */
 import { sql } from "kysely";
-import { CorralError } from "../contract/errors.ts";
 import { newId } from "../contract/ids.ts";
-import { toCents } from "../contract/units.ts";
 import type { OpenHoldRow, TransferRow } from "../store/schema.ts";
 import type { Db } from "../store/store.ts";
+import {
+  accountOf,
+  type Budget,
+  budgetsOf,
+  type Counter,
+  dayOf,
+  monthOf,
+  OUTSIDE_ACCOUNT,
+  OverBudget,
+  outsideBudget,
+  PREPAID,
+  totalsOf,
+} from "./budgets.ts";
+import { readKey } from "./keys.ts";
+
+export const FUNDING_ACCOUNT = "funding";
 
 /** A hold is named by its sandbox and what it is for, so it cannot be placed twice. */
 export type HoldName = Omit<OpenHoldRow, "id">;
@@ -12,74 +26,86 @@ export type HoldName = Omit<OpenHoldRow, "id">;
 export interface HoldRequest extends HoldName {
   keyId: string;
   service: string;
+  /** Set for a service that someone else runs. */
+  outsideLimitMicros: number | undefined;
   amountMicros: number;
   nowMs: number;
 }
 
-const accountOf = (keyId: string) => `key:${keyId}`;
-export const monthOf = (unixMs: number): string => new Date(unixMs).toISOString().slice(0, 7);
-
-export async function totalsOf(db: Db, keyId: string, month: string): Promise<{ spent: number; held: number }> {
-  const totals = await db
-    .selectFrom("balances")
-    .select(["debits_posted_micros as spent", "debits_held_micros as held"])
-    .where("account", "=", accountOf(keyId))
-    .where("month", "=", month)
-    .executeTakeFirst();
-  return totals ?? { spent: 0, held: 0 };
+/** The rows that a hold counts in. They are fixed when it is placed, so the money stays in that day and month. */
+function debitedBy({ debit_account: account, day, is_prepaid, is_outside }: TransferRow): Counter[] {
+  return [
+    ...[monthOf(day), day, ...(is_prepaid ? [PREPAID] : [])].map((period) => ({ account, period })),
+    ...(is_outside ? [{ account: OUTSIDE_ACCOUNT, period: monthOf(day) }] : []),
+  ];
 }
 
-type Sides = Pick<TransferRow, "debit_account" | "credit_account" | "month">;
+async function debit(tx: Db, { account, period }: Counter, heldMicros: number, postedMicros: number): Promise<void> {
+  await sql`update balances set debits_held_micros = debits_held_micros + ${heldMicros},
+    debits_posted_micros = debits_posted_micros + ${postedMicros}
+    where account = ${account} and period = ${period}`.execute(tx);
+}
 
-async function credit(tx: Db, { credit_account, month }: Sides, heldMicros: number, postedMicros: number) {
+async function credit(tx: Db, { account, period }: Counter, heldMicros: number, postedMicros: number): Promise<void> {
   await sql`update balances set credits_held_micros = credits_held_micros + ${heldMicros},
     credits_posted_micros = credits_posted_micros + ${postedMicros}
-    where account = ${credit_account} and month = ${month}`.execute(tx);
+    where account = ${account} and period = ${period}`.execute(tx);
 }
 
-/** Reserves the amount against the key's limit for this month, or throws `monthly_limit` having reserved nothing. */
-export async function placeHold(tx: Db, request: HoldRequest): Promise<void> {
-  const { keyId, amountMicros, nowMs, sandbox_id, purpose } = request;
-  const sides = {
-    debit_account: accountOf(keyId),
-    credit_account: `service:${request.service}`,
-    month: monthOf(nowMs),
-  };
-  await sql`insert into balances values (${sides.debit_account}, ${sides.month}, 0, 0, 0, 0),
-    (${sides.credit_account}, ${sides.month}, 0, 0, 0, 0) on conflict do nothing`.execute(tx);
-  // The check and the reservation are one statement, so no two calls can both pass on the same money.
+async function ensureCounters(tx: Db, counters: Counter[]): Promise<void> {
+  const rows = counters.map(({ account, period }) => sql`(${account}, ${period}, 0, 0, 0, 0)`);
+  await sql`insert into balances values ${sql.join(rows)} on conflict do nothing`.execute(tx);
+}
+
+/** The check and the reservation are one statement, so no two calls can both pass on the same money. */
+async function reserve(tx: Db, { account, period, limitMicros }: Budget, amountMicros: number): Promise<boolean> {
+  // What costs nothing fits even under a limit that has been lowered below what is spent.
+  const room = limitMicros === null || amountMicros === 0 ? Number.MAX_SAFE_INTEGER : limitMicros - amountMicros;
   const reserved = await sql`update balances set debits_held_micros = debits_held_micros + ${amountMicros}
-    where account = ${sides.debit_account} and month = ${sides.month} and not exists (
-      select 1 from keys where id = ${keyId}
-      and monthly_limit_micros < debits_posted_micros + debits_held_micros + ${amountMicros}
-    )`.execute(tx);
-  if (!reserved.numAffectedRows) {
-    const { spent, held } = await totalsOf(tx, keyId, sides.month);
-    const message =
-      `This needs ${toCents(amountMicros)} cents, which would pass the key's monthly limit: ${toCents(spent)} are ` +
-      `spent and ${toCents(held)} held. Close sandboxes to free holds, or use another key.`;
-    throw new CorralError("monthly_limit", message, { priceCents: toCents(amountMicros) });
+    where account = ${account} and period = ${period} and debits_posted_micros + debits_held_micros <= ${room}`.execute(
+    tx,
+  );
+  return Boolean(reserved.numAffectedRows);
+}
+
+/** Reserves the amount in every budget, or throws OverBudget having reserved nothing. */
+export async function placeHold(tx: Db, request: HoldRequest): Promise<void> {
+  const { keyId, outsideLimitMicros, amountMicros, nowMs, sandbox_id, purpose } = request;
+  const day = dayOf(nowMs);
+  const key = await readKey(tx, "id", keyId);
+  const budgets = await budgetsOf(tx, key, day);
+  if (outsideLimitMicros !== undefined) budgets.push(outsideBudget(day, outsideLimitMicros));
+  const payee = { account: `service:${request.service}`, period: monthOf(day) };
+  await ensureCounters(tx, [...budgets, payee]);
+  for (const [index, budget] of budgets.entries()) {
+    if (await reserve(tx, budget, amountMicros)) continue;
+    for (const earlier of budgets.slice(0, index)) await debit(tx, earlier, -amountMicros, 0);
+    throw new OverBudget(budget, await totalsOf(tx, budget), amountMicros);
   }
-  await credit(tx, sides, amountMicros, 0);
-  const id = newId("tr_");
-  await tx
-    .insertInto("transfers")
-    .values({
-      id,
+  await credit(tx, payee, amountMicros, 0);
+  const hold: TransferRow = {
+    ...{
+      id: newId("tr_"),
       kind: "hold",
       hold_id: null,
-      ...sides,
+      debit_account: accountOf(keyId),
+      credit_account: payee.account,
+    },
+    ...{
       amount_micros: amountMicros,
-      sandbox_id,
-      created_at_ms: nowMs,
-    })
-    .execute();
-  await tx.insertInto("open_holds").values({ id, sandbox_id, purpose }).execute();
+      day,
+      is_prepaid: key.is_prepaid,
+      is_outside: outsideLimitMicros === undefined ? 0 : 1,
+    },
+    ...{ sandbox_id, created_at_ms: nowMs },
+  };
+  await tx.insertInto("transfers").values(hold).execute();
+  await tx.insertInto("open_holds").values({ id: hold.id, sandbox_id, purpose }).execute();
 }
 
 /**
- * Ends a hold: captures `wantedMicros` of it, never more than was held, and gives the rest back. The money stays
- * in the month of the hold. Returns what was captured, which is 0 if the hold has already ended.
+ * Ends a hold: captures `wantedMicros` of it, never more than was held, and gives the rest back. Returns what was
+ * captured, which is 0 if the hold has already ended.
  */
 export async function endHold(tx: Db, name: HoldName, wantedMicros: number, nowMs: number): Promise<number> {
   const open = await tx
@@ -90,21 +116,34 @@ export async function endHold(tx: Db, name: HoldName, wantedMicros: number, nowM
     .executeTakeFirst();
   if (!open) return 0;
   const hold = await tx.selectFrom("transfers").selectAll().where("id", "=", open.id).executeTakeFirstOrThrow();
-  const capturedMicros = Math.min(wantedMicros, hold.amount_micros);
+  const { debit_account, credit_account, day, amount_micros: heldMicros } = hold;
+  const capturedMicros = Math.min(wantedMicros, heldMicros);
+  const ending = { id: newId("tr_"), hold_id: hold.id, amount_micros: capturedMicros, created_at_ms: nowMs };
   await tx
     .insertInto("transfers")
-    .values({
-      ...hold,
-      id: newId("tr_"),
-      kind: capturedMicros > 0 ? "capture" : "release",
-      hold_id: hold.id,
-      amount_micros: capturedMicros,
-      created_at_ms: nowMs,
-    })
+    .values({ ...hold, ...ending, kind: capturedMicros > 0 ? "capture" : "release" })
     .execute();
-  await sql`update balances set debits_held_micros = debits_held_micros - ${hold.amount_micros},
-    debits_posted_micros = debits_posted_micros + ${capturedMicros}
-    where account = ${hold.debit_account} and month = ${hold.month}`.execute(tx);
-  await credit(tx, hold, -hold.amount_micros, capturedMicros);
+  for (const counter of debitedBy(hold)) await debit(tx, counter, -heldMicros, capturedMicros);
+  await credit(tx, { account: credit_account, period: monthOf(day) }, -heldMicros, capturedMicros);
+  if (capturedMicros > 0) {
+    await sql`insert into spending values (${day}, ${debit_account}, ${credit_account}, ${capturedMicros})
+      on conflict (day, debit_account, credit_account)
+      do update set spent_micros = spending.spent_micros + ${capturedMicros}`.execute(tx);
+  }
   return capturedMicros;
+}
+
+/** Adds to a key's prepaid balance. */
+export async function topUp(tx: Db, keyId: string, amountMicros: number, nowMs: number): Promise<void> {
+  const from = { account: FUNDING_ACCOUNT, period: PREPAID };
+  const to = { account: accountOf(keyId), period: PREPAID };
+  await ensureCounters(tx, [from, to]);
+  await debit(tx, from, 0, amountMicros);
+  await credit(tx, to, 0, amountMicros);
+  const transfer: TransferRow = {
+    ...{ id: newId("tr_"), kind: "top_up", hold_id: null, debit_account: from.account, credit_account: to.account },
+    ...{ amount_micros: amountMicros, day: dayOf(nowMs), is_prepaid: 1, is_outside: 0, sandbox_id: null },
+    created_at_ms: nowMs,
+  };
+  await tx.insertInto("transfers").values(transfer).execute();
 }

@@ -54,7 +54,7 @@ export function wholeNumber(text: string): number {
   throw new InvalidArgumentError("Give a whole number.");
 }
 
-function amount(text: string): number {
+export function amount(text: string): number {
   if (/^(\d+|\d*\.\d+)$/.test(text)) return Number(text);
   throw new InvalidArgumentError("Give a number of cents, such as 5 or 0.25.");
 }

@@ -4,9 +4,11 @@ import { join } from "node:path";
 import { Command, Option } from "commander";
 import { packageRoot } from "../sdk/node/package-root.ts";
 import {
+  amount,
   commaList,
   commandFlags,
   denyFlag,
+  duration,
   envFlag,
   jsonFlag,
   priceFlags,
@@ -16,6 +18,7 @@ import {
   userFlag,
   wholeNumber,
 } from "./flags.ts";
+import { addMoneyCommands, keyFlag } from "./money-commands.ts";
 
 export interface Invocation {
   exitCode: number;
@@ -25,7 +28,6 @@ export interface Invocation {
 const run = () => import("./commands/run.ts");
 const processes = () => import("./commands/processes.ts");
 const sandboxes = () => import("./commands/sandboxes.ts");
-const billing = () => import("./commands/billing.ts");
 const network = () => import("./commands/network.ts");
 const secrets = () => import("./commands/secrets.ts");
 const machine = () => import("./commands/machine.ts");
@@ -101,11 +103,15 @@ export function buildProgram(invocation: Invocation): Command {
   add("cp <from> <to>", "copy a file or folder; write the sandbox's side as ID:PATH", userFlag, jsonFlag).action(
     async (from, to, flags) => exitWith(await (await import("./commands/cp.ts")).cp(from, to, flags)),
   );
-  add("ls", "list sandboxes", jsonFlag)
+  add("ls", "list sandboxes", keyFlag, jsonFlag)
     .option("-a, --all", "include those that have ended")
     .option("--limit <n>", "list at most this many", wholeNumber)
     .option("-q, --quiet", "print only ids")
     .action(async (flags) => (await sandboxes()).ls(flags));
+  add("update <id>", "change a session's cap or lifetime; a higher cap resumes it", jsonFlag)
+    .option("--max-cost-cents <n>", "the most that the whole session may cost", amount)
+    .option("--lifetime <time>", "end it this long from now", duration)
+    .action(async (id, flags) => (await sandboxes()).update(id, flags));
   add("kill <id...>", "end sandboxes and delete their files", jsonFlag).action(async (ids, flags) =>
     exitWith(await (await sandboxes()).kill(ids, flags)),
   );
@@ -130,14 +136,7 @@ export function buildProgram(invocation: Invocation): Command {
   );
 
   program.commandsGroup("Money:");
-  add("history", "list this key's calls and what they cost, newest first", jsonFlag)
-    .option("--limit <n>", "list at most this many", wholeNumber, 20)
-    .option("--sandbox <id>", "only this sandbox's")
-    .option("--cursor <cursor>", "go on from an earlier page")
-    .action(async (flags) => (await billing()).history(flags));
-  add("account", "show this key's spending and limit", jsonFlag).action(async (flags) =>
-    (await billing()).account(flags),
-  );
+  addMoneyCommands(program, exitWith);
 
   program.commandsGroup("This machine:");
   add("env", "print the local server's address and key as shell variables", jsonFlag)

@@ -62,6 +62,25 @@ export interface Shape {
   diskMib: number;
 }
 
+/** Counters that are read from outside the guest. Either may start again from 0. */
+export interface Meter {
+  cpuUs: number;
+  /** How long it has been thawed, which is when its runtime burns CPU even with nothing to do. */
+  awakeMs: number;
+  /** What its files take on the host. */
+  diskBytes: number;
+}
+
+export interface Order {
+  id: string;
+  /** Whose it is, for sharing the machine fairly. */
+  tenant: string;
+  template: string;
+  shape: Shape;
+  /** How long it may run from the moment that it is up, unless its lease is renewed. */
+  leaseMs: number;
+}
+
 export interface Condition {
   crashes: number;
   lastCrash: string | null;

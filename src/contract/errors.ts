@@ -14,24 +14,40 @@ export const ERROR_STATUS = {
   upload_incomplete: 400,
   source_failed: 400,
   unauthorized: 401,
+  key_revoked: 401,
+  key_expired: 401,
   over_max: 402,
+  key_ceiling: 402,
+  daily_limit: 402,
   monthly_limit: 402,
+  credits_required: 402,
+  outside_limit: 402,
   forbidden: 403,
+  category_not_allowed: 403,
+  service_not_allowed: 403,
+  isolation_not_allowed: 403,
+  network_not_allowed: 403,
+  secret_not_allowed: 403,
+  quota_exceeded: 403,
   permission_denied: 403,
   not_found: 404,
   sandbox_not_found: 404,
   process_not_found: 404,
   file_not_found: 404,
   secret_not_found: 404,
+  key_not_found: 404,
   already_exists: 409,
   directory_not_empty: 409,
   stdin_closed: 409,
+  idempotency_mismatch: 409,
+  idempotency_in_progress: 409,
   sandbox_paused: 409,
   /** The sandbox died during the call. It boots again on its files at the next one. */
   sandbox_crashed: 409,
   sandbox_ended: 410,
   body_too_large: 413,
   too_many_operations: 429,
+  rate_limited: 429,
   internal: 500,
   sandbox_unavailable: 502,
   at_capacity: 503,
@@ -58,6 +74,7 @@ export interface ErrorBody {
 export interface CorralErrorOptions {
   cause?: unknown;
   priceCents?: number;
+  retryAfterS?: number;
 }
 
 /** The one error family of the server, the SDK and the CLI. Match on `code`, never on `message`. */
@@ -65,11 +82,14 @@ export class CorralError extends Error {
   override readonly name = "CorralError";
   readonly code: ErrorCode;
   readonly priceCents: number | undefined;
+  /** @internal For the Retry-After header. */
+  readonly retryAfterS: number | undefined;
 
   constructor(code: ErrorCode, message: string, options: CorralErrorOptions = {}) {
     super(message, options.cause === undefined ? undefined : { cause: options.cause });
     this.code = code;
     this.priceCents = options.priceCents;
+    this.retryAfterS = options.retryAfterS;
   }
 
   toBody(): ErrorBody {

@@ -37,6 +37,7 @@ export const cents = z
 export const sandboxId = z.string().regex(/^[a-z0-9]{1,64}$/, "must be a sandbox id as create returned it");
 export const processId = z.string().regex(/^[0-9a-f]{12}$/, "must be a process id as it was returned");
 export const intent = plainText(1000).describe("Why the call is made. Shown in the history; no effect on price.");
+export const idempotencyKey = z.string().regex(/^[ -~]{1,255}$/, "must be 1 to 255 ASCII characters");
 export const timestamp = z.string().meta({ format: "date-time" });
 export const encoding = z.enum(["utf8", "base64"]);
 

@@ -23,10 +23,18 @@ export interface Receipt<Data> {
   data: Data;
   charged_cents: number;
   transaction_id: string;
+  /** Set when this is the receipt of an earlier call with the same idempotency key. */
+  replayed?: true;
 }
 
 export function receiptOf<Data extends z.ZodType>(data: Data) {
-  return z.object({ ok: z.literal(true), data, charged_cents: cents, transaction_id: z.string() });
+  return z.object({
+    ok: z.literal(true),
+    data,
+    charged_cents: cents,
+    transaction_id: z.string(),
+    replayed: z.literal(true).optional(),
+  });
 }
 
 export const Quote = z
@@ -55,6 +63,8 @@ export const HistoryEntry = z
   .object({
     transaction_id: z.string(),
     created_at: timestamp,
+    key_name: z.string(),
+    by_owner: z.boolean().describe("The owner made the call, on this key's sandbox."),
     service: z.string(),
     action: z.string(),
     sandbox_id: z.string().nullable(),
@@ -72,18 +82,6 @@ export type HistoryEntry = z.infer<typeof HistoryEntry>;
 
 export const History = z.object({ entries: z.array(HistoryEntry), next_cursor: z.string().nullable() });
 export type History = z.infer<typeof History>;
-
-export const Account = z
-  .object({
-    key_name: z.string(),
-    owner: z.boolean(),
-    month: z.string().describe("The UTC month that the totals are for, such as `2026-12`."),
-    spent_cents: cents,
-    held_cents: cents,
-    monthly_limit_cents: cents.nullable(),
-  })
-  .meta({ id: "Account" });
-export type Account = z.infer<typeof Account>;
 
 export const Health = z.object({
   ok: z.literal(true),

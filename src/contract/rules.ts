@@ -107,3 +107,13 @@ export function covers(rule: Rule, host: string | Address, port?: number): boole
   }
   return typeof host === "string" && (rule.kind === "name" ? host === rule.name : host.endsWith(rule.suffix));
 }
+
+/** Whether `outer` covers all that `inner` does. */
+export function contains(outer: Rule, inner: Rule): boolean {
+  const [first, last] = inner.ports ?? [1, 65_535];
+  if (outer.ports && (first < outer.ports[0] || last > outer.ports[1])) return false;
+  if (outer.kind === "any" || inner.kind === "any") return outer.kind === "any";
+  if (inner.kind === "name") return covers(outer, inner.name);
+  if (inner.kind === "wildcard") return outer.kind === "wildcard" && inner.suffix.endsWith(outer.suffix);
+  return outer.kind === "range" && inner.range[1] >= outer.range[1] && covers(outer, inner.range[0]);
+}

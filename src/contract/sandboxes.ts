@@ -76,12 +76,22 @@ export type CreateParams = z.infer<typeof CreateParams>;
 export const SandboxState = z.enum(["creating", "running", "paused", "ended"]);
 export type SandboxState = z.infer<typeof SandboxState>;
 
-export const StateReason = z.enum(["budget", "host_disk_full", "terminated", "expired", "create_failed", "lost"]);
+export const StateReason = z.enum([
+  "budget",
+  "key_revoked",
+  "key_expired",
+  "host_disk_full",
+  "terminated",
+  "expired",
+  "create_failed",
+  "lost",
+]);
 export type StateReason = z.infer<typeof StateReason>;
 
 export const SandboxInfo = z
   .object({
     sandbox_id: sandboxId,
+    key_name: z.string(),
     service: z.string(),
     billing: Billing,
     state: SandboxState,
@@ -99,6 +109,7 @@ export const SandboxInfo = z
     ended_at: timestamp.nullable(),
     max_cost_cents: cents.nullable().describe("A session's cap. Null where only the key's limit applies."),
     cost_cents: cents.describe("Charged so far. A session's grows with each meter tick."),
+    unbilled_cents: cents.describe("Storage, while paused, that no budget covered. It is never charged."),
     crashes: z.int().describe("How often it died and lost its processes and `/tmp`. Its files are kept."),
     last_crash: z.string().nullable(),
   })

@@ -39,6 +39,8 @@ const ACTIONS = new Map<string, Action>([
   ["close", close],
 ]);
 
+export const ACTION_NAMES = [...ACTIONS.keys()];
+
 /** A request that cannot be understood becomes a call too, so that its refusal is recorded like any other. */
 export function purchaseCall(context: Context, request: Request, run: RunRequest): AnyCall {
   const asNamed = { service: run.service, action: run.action };
@@ -46,10 +48,10 @@ export function purchaseCall(context: Context, request: Request, run: RunRequest
     serviceOf(context, run.service);
     const action = ACTIONS.get(run.action);
     if (action) return { ...action(context, request, run), ...asNamed };
-    const known = [...ACTIONS.keys()].join(", ");
+    const known = ACTION_NAMES.join(", ");
     throw new CorralError("unknown_action", `There is no action ${JSON.stringify(run.action)}. Use one of: ${known}.`);
   } catch (error) {
     const plan = () => Promise.reject(error);
-    return { keyId: request.key.id, ...asNamed, sandboxId: undefined, terms: request.terms, plan };
+    return { caller: request.key, ...asNamed, sandboxId: undefined, terms: request.terms, plan };
   }
 }

@@ -3,12 +3,14 @@ import type { Key } from "../billing/index.ts";
 import type { ExecParams, StartParams } from "../contract/commands.ts";
 import { newId } from "../contract/ids.ts";
 import type { Billing, CreateParams, UpdateRequest } from "../contract/sandboxes.ts";
+import type { Sandbox } from "../sandboxes/index.ts";
 import { planClose } from "./close.ts";
 import { planExec, planStart } from "./commands.ts";
 import type { Context } from "./context.ts";
 import { planCreate } from "./create.ts";
-import { describe, ownSandbox, runningSandbox } from "./lookup.ts";
-import { type Call, FREE, type Plan, type Terms } from "./path.ts";
+import { describe, ownSandbox, requireRunning } from "./lookup.ts";
+import type { Call, Plan } from "./path.ts";
+import { FREE, type Terms } from "./price.ts";
 import { planUpdate } from "./update.ts";
 
 /** Who is calling, on what terms, and whether they are still there. */
@@ -18,12 +20,22 @@ export interface Request {
   signal: AbortSignal;
 }
 
-function onSandbox<Result, Data>(
-  { key, terms }: Request,
-  call: { action: string; sandboxId: string; takesTurn?: boolean },
-  plan: () => Promise<Plan<Result, Data>>,
+const NEVER = new AbortController().signal;
+
+/** A caller who can repeat a call may have only lost the connection, and will be back for the result. */
+const patienceOf = ({ terms, signal }: Request) => (terms.idempotencyKey === undefined ? signal : NEVER);
+
+export function onSandbox<Result, Data>(
+  context: Context,
+  { key: caller, terms }: Pick<Request, "key" | "terms">,
+  call: { action: string; sandboxId: string; takesTurn?: boolean; input?: unknown },
+  planFor: (sandbox: Sandbox) => Plan<Result, Data> | Promise<Plan<Result, Data>>,
 ): Call<Result, Data> {
-  return { keyId: key.id, terms, ...call, plan };
+  async function plan() {
+    const sandbox = await ownSandbox(context, caller, call.sandboxId);
+    return { ...(await planFor(sandbox)), keyId: sandbox.key_id };
+  }
+  return { caller, terms, ...call, plan };
 }
 
 export function createCall(
@@ -33,44 +45,41 @@ export function createCall(
   billing: Billing,
   params: CreateParams,
 ) {
-  const id = newId("s");
-  const creation = { id, keyId: request.key.id, service, billing, params, maxCostCents: request.terms.max_cost_cents };
-  const call = { action: billing === "session" ? "create_session" : "sandbox-create", sandboxId: id, takesTurn: true };
-  return {
-    ...onSandbox(request, call, async () => planCreate(context, creation, request.signal)),
-    service,
-    creates: true,
-  };
+  const { key, terms } = request;
+  const creation = { id: newId("s"), key, service, billing, params, terms };
+  const action = billing === "session" ? "create_session" : "sandbox-create";
+  const plan = () => planCreate(context, creation, patienceOf(request));
+  const call = { caller: key, terms, service, action, sandboxId: creation.id, input: [service, params] };
+  return { ...call, creates: true, takesTurn: true, plan };
 }
 
 export function execCall(context: Context, request: Request, sandboxId: string, params: ExecParams) {
-  return onSandbox(request, { action: "session", sandboxId }, async () =>
-    planExec(context, await runningSandbox(context, request.key.id, sandboxId), params, request.signal),
+  return onSandbox(context, request, { action: "session", sandboxId, input: ["exec", params] }, (sandbox) =>
+    planExec(context, requireRunning(context, sandbox), params, patienceOf(request)),
   );
 }
 
 export function startCall(context: Context, request: Request, sandboxId: string, params: StartParams) {
-  return onSandbox(request, { action: "session", sandboxId }, async () =>
-    planStart(context, await runningSandbox(context, request.key.id, sandboxId), params),
+  return onSandbox(context, request, { action: "session", sandboxId, input: ["start", params] }, (sandbox) =>
+    planStart(context, requireRunning(context, sandbox), params),
   );
 }
 
 export function statusCall(context: Context, request: Request, sandboxId: string) {
-  return onSandbox(request, { action: "sandbox-status", sandboxId }, async () => {
-    const sandbox = await ownSandbox(context, request.key.id, sandboxId);
-    return { service: sandbox.service, price: FREE, run: () => describe(context, sandbox) };
-  });
+  return onSandbox(context, request, { action: "sandbox-status", sandboxId }, (sandbox) => ({
+    ...{ service: sandbox.service, price: FREE },
+    run: () => describe(context, sandbox),
+  }));
 }
 
 export function updateCall(context: Context, request: Request, sandboxId: string, changes: UpdateRequest) {
-  return onSandbox(request, { action: "update", sandboxId, takesTurn: true }, async () =>
-    planUpdate(context, await ownSandbox(context, request.key.id, sandboxId), changes),
+  return onSandbox(context, request, { action: "update", sandboxId, takesTurn: true, input: changes }, (sandbox) =>
+    planUpdate(context, sandbox, changes),
   );
 }
 
 export function closeCall(context: Context, request: Request, sandboxId: string) {
-  return onSandbox(request, { action: "close", sandboxId, takesTurn: true }, async () => {
-    const sandbox = await ownSandbox(context, request.key.id, sandboxId);
-    return planClose(context, sandbox, context.nowMs() < sandbox.expires_at_ms ? "terminated" : "expired");
-  });
+  return onSandbox(context, request, { action: "close", sandboxId, takesTurn: true }, (sandbox) =>
+    planClose(context, sandbox, context.nowMs() < sandbox.expires_at_ms ? "terminated" : "expired"),
+  );
 }

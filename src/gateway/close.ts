@@ -4,7 +4,8 @@ import { moveSandbox, type Sandbox } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { describe, whyEnded } from "./lookup.ts";
 import { readMeter } from "./meter.ts";
-import { FREE, type Plan } from "./path.ts";
+import type { Plan } from "./path.ts";
+import { FREE } from "./price.ts";
 
 /** Ending needs no new hold and no ceiling, so it is never refused for money. Ending twice costs nothing more. */
 export function planClose(context: Context, sandbox: Sandbox, reason: StateReason): Plan<Reading, SandboxInfo> {
@@ -16,6 +17,7 @@ export function planClose(context: Context, sandbox: Sandbox, reason: StateReaso
   return {
     service,
     action: billing === "session" ? "close" : "sandbox-terminate",
+    isEnding: !hasEnded,
     price: hasEnded ? FREE : billing === "session" ? settlement : fee,
     ...(reason !== "terminated" && { detail: reason }),
     run: () => readMeter(context, sandbox),

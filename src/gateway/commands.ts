@@ -5,7 +5,8 @@ import { readOutputFiles, type Sandbox, secretsOf, writeInlineFiles } from "../s
 import { placeholderOf } from "../secrets/vault.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { refusalsSince } from "./egress.ts";
-import { flatPrice, type Plan } from "./path.ts";
+import type { Plan } from "./path.ts";
+import { flatPrice } from "./price.ts";
 
 const shown = (command: Command) => (typeof command === "string" ? command : JSON.stringify(command));
 

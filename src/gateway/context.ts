@@ -1,13 +1,19 @@
-import type { Store } from "../billing/index.ts";
+import type { Moment, Store } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { Logger } from "../contract/logger.ts";
 import type { PriceBook } from "../pricing/prices.ts";
 import type { Provider, Turns } from "../sandboxes/index.ts";
 import type { Vault } from "../secrets/vault.ts";
 import type { Loan } from "./egress.ts";
+import type { Pace } from "./pace.ts";
+import type { Webhook } from "./webhook.ts";
 
 export interface Service {
   provider: Provider;
+  /** What a key must be allowed, such as `compute`. */
+  category: string;
+  /** Someone else runs it, so spending on it counts against the installation's one limit. */
+  isOutside: boolean;
   prices: PriceBook;
 }
 
@@ -16,9 +22,14 @@ export interface Context {
   store: Store;
   services: ReadonlyMap<string, Service>;
   vault: Vault;
+  outsideLimitMicros: number;
+  webhook: Webhook | undefined;
+  /** Called before a new secret is committed, for the keys that are also kept in a file. */
+  onRotation(keyName: string, secret: string): void;
   log: Logger;
   nowMs(): number;
   turns: Turns;
+  pace: Pace;
   /** The calls that this server is carrying out. Any other that the history shows as running has died. */
   runningCalls: Set<string>;
   /** By sandbox. */
@@ -30,4 +41,9 @@ export function serviceOf({ services }: Context, name: string): Service {
   if (service) return service;
   const known = [...services.keys()].join(", ");
   throw new CorralError("unknown_service", `There is no service ${JSON.stringify(name)}. This server has: ${known}.`);
+}
+
+export function momentFor(context: Context, service: string): Moment {
+  const outsideLimitMicros = serviceOf(context, service).isOutside ? context.outsideLimitMicros : undefined;
+  return { nowMs: context.nowMs(), outsideLimitMicros };
 }

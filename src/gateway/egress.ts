@@ -1,8 +1,10 @@
 /** Keeps each sandbox's gate in line with the database, and the database's audit in line with the gates. */
+import { type Key, readKey } from "../billing/index.ts";
 import { listsOf, type Network } from "../contract/network.ts";
 import { distinctRefusals } from "../contract/refusals.ts";
 import { findSandbox, listConnections, type Sandbox, saveConnections, secretsOf } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
+import { permits, widerThanKey } from "./policy.ts";
 
 /** What a sandbox may use only while it is being created: its source's host, and the secret for it. */
 export interface Loan {
@@ -10,9 +12,15 @@ export interface Loan {
   secrets: string[];
 }
 
-function widened(network: Network, loan: Loan | undefined): Network {
-  const { allow, deny } = listsOf(network);
-  return loan ? { allow: [...allow, loan.rule], deny } : network;
+/** A key may have been narrowed since its sandbox was made. A network that it no longer allows is shut. */
+function networkFor(sandbox: Sandbox, key: Key, loan: Loan | undefined): Network {
+  const asked: Network = JSON.parse(sandbox.network);
+  const { allow, deny } = listsOf(asked);
+  const network = {
+    allow: [...allow, ...(loan ? [loan.rule] : [])],
+    deny: [...deny, ...listsOf(key.policy.network).deny],
+  };
+  return (asked === "none" && !loan) || widerThanKey(key, network) !== undefined ? "none" : network;
 }
 
 /** Reads the sandbox afresh and in turn, so that the last change to the database is the last that the gate hears. */
@@ -22,8 +30,10 @@ export function applyEgress(context: Context, id: string): Promise<void> {
     if (!sandbox) return;
     const loan = context.loans.get(id);
     const names = new Set([...secretsOf(sandbox), ...(loan?.secrets ?? [])]);
-    const grants = await context.vault.grants(context.store.db, [...names]);
-    const network = widened(JSON.parse(sandbox.network), loan);
+    const key = await readKey(context.store.db, "id", sandbox.key_id);
+    const allowed = [...names].filter((name) => permits(key.policy.secrets, name));
+    const grants = await context.vault.grants(context.store.db, allowed);
+    const network = networkFor(sandbox, key, loan);
     await serviceOf(context, sandbox.service).provider.setEgress(id, { network, grants });
   });
 }

@@ -1,10 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { findKey, type HistoryQuery, type Key, monthOf, readHistory, totalsOf } from "../billing/index.ts";
+import { describeKey, findKey, type Key, stateOf } from "../billing/index.ts";
+import type { ServiceList } from "../contract/accounts.ts";
 import type { ExecParams, StartParams } from "../contract/commands.ts";
 import type { Computer } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
-import type { ConnectionList } from "../contract/network.ts";
-import type { Account, History, Quote, RunRequest } from "../contract/purchase.ts";
+import type { Account } from "../contract/keys.ts";
+import type { ConnectionList, Network } from "../contract/network.ts";
+import type { Quote, RunRequest } from "../contract/purchase.ts";
 import type { Billing, CreateParams, SandboxInfo, SandboxList, UpdateRequest } from "../contract/sandboxes.ts";
 import type { SecretList, SecretRequest } from "../contract/secrets.ts";
 import { toCents } from "../contract/units.ts";
@@ -18,19 +20,26 @@ import {
 } from "../sandboxes/index.ts";
 import { listSecrets } from "../secrets/vault.ts";
 import { purchaseCall } from "./actions.ts";
-import { closeCall, createCall, execCall, type Request, startCall, updateCall } from "./calls.ts";
+import { Books } from "./books.ts";
+import { closeCall, createCall, execCall, onSandbox, type Request, startCall, updateCall } from "./calls.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { collectConnections } from "./egress.ts";
-import { describe, ownSandbox, requireOwner, runningSandbox } from "./lookup.ts";
-import { asCorralError, FREE, perform } from "./path.ts";
+import { describe, ownSandbox, pageOf, requireOwner, requireRunning, type Scope, scopeOf } from "./lookup.ts";
+import { Pace } from "./pace.ts";
+import { asCorralError, type Call, keepPace, type Plan, perform, requirePolicy, turnAway } from "./path.ts";
+import { permits, widerThanKey } from "./policy.ts";
+import { FREE } from "./price.ts";
 import { removeSecretCall, setSecretCall } from "./secrets.ts";
+import { listServices } from "./services.ts";
 import { attendToDue, endSandbox, forEachLive, reconcile } from "./timers.ts";
+import { attendToAlerts } from "./webhook.ts";
 
 export type { Key, Request };
-export type GatewayOptions = Pick<Context, "store" | "services" | "vault" | "log" | "nowMs">;
+export type GatewayOptions = Omit<Context, "turns" | "pace" | "runningCalls" | "loans">;
 
 const TICK_MS = 250;
 const AUDIT_MS = 1000;
+const ALERT_MS = 2000;
 const RECONCILE_MS = 60_000;
 
 /** An operation that costs nothing. With an `action` it is recorded; keystrokes and polling are not. */
@@ -40,24 +49,26 @@ export interface Operation {
   detail?: string;
 }
 
-function pageOf<Item>(items: Item[], limit: number, idOf: (item: Item) => string): [Item[], string | null] {
-  const last = items[limit - 1];
-  return [items.slice(0, limit), last && items.length > limit ? idOf(last) : null];
-}
-
 /** All that an edge can ask for. */
 export class Gateway {
+  readonly books: Books;
   readonly #context: Context;
   readonly #stopping = new AbortController();
-  #timers: Promise<void> | undefined;
+  #timers: Promise<unknown> | undefined;
 
   constructor(options: GatewayOptions) {
-    this.#context = { ...options, turns: new Turns(), runningCalls: new Set(), loans: new Map() };
+    this.#context = { ...options, turns: new Turns(), pace: new Pace(), runningCalls: new Set(), loans: new Map() };
+    this.books = new Books(this.#context);
   }
 
   async authenticate(secret: string | undefined): Promise<Key> {
     const key = secret && (await findKey(this.#context.store.db, secret));
-    if (key) return key;
+    if (key) {
+      const state = stateOf(key, this.#context.nowMs());
+      if (state === "active") return key;
+      const message = `The key ${key.name} ${state === "revoked" ? "has been revoked" : "has expired"}. Ask the owner for another.`;
+      return turnAway(this.#context, key, new CorralError(`key_${state}`, message));
+    }
     const fault = secret ? "This server does not know that API key" : "No API key was sent";
     throw new CorralError("unauthorized", `${fault}. Send "Authorization: Bearer KEY"; \`corral env\` prints one.`);
   }
@@ -67,7 +78,8 @@ export class Gateway {
   }
 
   async quote(request: Request, run: RunRequest): Promise<Quote> {
-    const { quotedMicros, minimumMicros, terms } = (await purchaseCall(this.#context, request, run).plan()).price;
+    const call = purchaseCall(this.#context, { ...request, terms: { ...request.terms, isQuote: true } }, run);
+    const { quotedMicros, minimumMicros, terms } = (await this.#planOnly(call)).price;
     return { ok: true, price_cents: toCents(quotedMicros), minimum_cents: toCents(minimumMicros), terms };
   }
 
@@ -97,36 +109,53 @@ export class Gateway {
     operation: Operation,
     work: (computer: Computer) => Promise<Result>,
   ): Promise<Result> {
+    const context = this.#context;
     const { sandboxId, action, detail } = operation;
-    const plan = async () => {
-      const { service } = await runningSandbox(this.#context, key.id, sandboxId);
-      const run = () => work(serviceOf(this.#context, service).provider.computer(sandboxId));
-      return { service, price: FREE, detail, run };
-    };
-    if (!action) return (await plan()).run();
-    return (await perform<Result, Result>(this.#context, { keyId: key.id, action, sandboxId, terms: {}, plan })).data;
+    const call = onSandbox<Result, Result>(
+      context,
+      { key, terms: {} },
+      { action: action ?? "", sandboxId },
+      (sandbox) => {
+        const { service } = requireRunning(context, sandbox);
+        return {
+          service,
+          price: FREE,
+          detail,
+          run: () => work(serviceOf(context, service).provider.computer(sandboxId)),
+        };
+      },
+    );
+    if (action) return (await perform(context, call)).data;
+    return (await this.#planOnly(call)).run();
   }
 
   async info(key: Key, sandboxId: string): Promise<SandboxInfo> {
-    return describe(this.#context, await ownSandbox(this.#context, key.id, sandboxId));
+    await keepPace(this.#context, key);
+    return describe(this.#context, await ownSandbox(this.#context, key, sandboxId));
   }
 
-  async list(key: Key, query: SandboxQuery): Promise<SandboxList> {
-    const found = await listSandboxes(this.#context.store.db, key.id, { ...query, limit: query.limit + 1 });
+  async list(key: Key, query: SandboxQuery & Scope): Promise<SandboxList> {
+    await keepPace(this.#context, key);
+    const keyId = await scopeOf(this.#context, key, query);
+    const found = await listSandboxes(this.#context.store.db, keyId, { ...query, limit: query.limit + 1 });
     const [page, next_cursor] = pageOf(found, query.limit, (sandbox) => sandbox.id);
     return { sandboxes: await Promise.all(page.map((sandbox) => describe(this.#context, sandbox))), next_cursor };
   }
 
   async connections(key: Key, sandboxId: string, query: ConnectionQuery): Promise<ConnectionList> {
-    await ownSandbox(this.#context, key.id, sandboxId);
+    await keepPace(this.#context, key);
+    await ownSandbox(this.#context, key, sandboxId);
     await collectConnections(this.#context);
     const found = await listConnections(this.#context.store.db, sandboxId, { ...query, limit: query.limit + 1 });
     const [connections, next_cursor] = pageOf(found, query.limit, (connection) => connection.connection_id);
     return { connections, next_cursor };
   }
 
-  async secrets(): Promise<SecretList> {
-    return { secrets: await listSecrets(this.#context.store.db) };
+  async secrets(key: Key): Promise<SecretList> {
+    await keepPace(this.#context, key);
+    return {
+      secrets: (await listSecrets(this.#context.store.db)).filter(({ name }) => permits(key.policy.secrets, name)),
+    };
   }
 
   setSecret(key: Key, name: string, request: SecretRequest) {
@@ -137,23 +166,17 @@ export class Gateway {
     return perform(this.#context, removeSecretCall(this.#context, key, name));
   }
 
-  async history(key: Key, query: HistoryQuery): Promise<History> {
-    const found = await readHistory(this.#context.store.db, key.id, { ...query, limit: query.limit + 1 });
-    const [entries, next_cursor] = pageOf(found, query.limit, (entry) => entry.transaction_id);
-    return { entries, next_cursor };
+  /** Outside the key's rate, so that a caller who is refused can always learn why. */
+  async account(key: Key): Promise<Account> {
+    return describeKey(this.#context.store.db, key, this.#context.nowMs());
   }
 
-  async account(key: Key): Promise<Account> {
-    const month = monthOf(this.#context.nowMs());
-    const { spent, held } = await totalsOf(this.#context.store.db, key.id, month);
-    return {
-      key_name: key.name,
-      owner: key.is_owner === 1,
-      month,
-      spent_cents: toCents(spent),
-      held_cents: toCents(held),
-      monthly_limit_cents: key.monthly_limit_micros === null ? null : toCents(key.monthly_limit_micros),
-    };
+  services(key: Key): ServiceList {
+    return listServices(this.#context, key);
+  }
+
+  allowsNetwork(key: Key, network: Network): boolean {
+    return widerThanKey(key, network) === undefined;
   }
 
   requireOwner(key: Key): void {
@@ -174,6 +197,12 @@ export class Gateway {
     await forEachLive(context, await liveSandboxIds(context.store.db), (live) =>
       endSandbox(context, live, "terminated"),
     );
+    if (await this.hasSandboxes()) {
+      throw new CorralError(
+        "internal",
+        "Some sandboxes could not be ended. The server's log has the cause; check its disk.",
+      );
+    }
   }
 
   /** One round of the timers. */
@@ -185,15 +214,20 @@ export class Gateway {
     return reconcile(this.#context);
   }
 
+  /** Each has a loop of its own, so that a slow webhook holds no meter up. */
   startTimers(): void {
+    const context = this.#context;
     const { signal } = this.#stopping;
-    const report = (err: unknown) => this.#context.log.error({ err }, "a timer failed");
-    this.#timers = (async () => {
-      for (let round = 1; await sleep(TICK_MS, true, { signal }).catch(() => false); round++) {
-        await (round % (RECONCILE_MS / TICK_MS) ? this.tick() : this.reconcile()).catch(report);
-        if (round % (AUDIT_MS / TICK_MS) === 0) await collectConnections(this.#context).catch(report);
+    const every = async (periodMs: number, work: (round: number) => Promise<void>) => {
+      for (let round = 1; await sleep(periodMs, true, { signal }).catch(() => false); round++) {
+        await work(round).catch((err: unknown) => context.log.error({ err }, "a timer failed"));
       }
-    })();
+    };
+    this.#timers = Promise.all([
+      every(TICK_MS, (round) => (round % (RECONCILE_MS / TICK_MS) ? this.tick() : this.reconcile())),
+      every(AUDIT_MS, () => collectConnections(context)),
+      every(ALERT_MS, () => attendToAlerts(context, signal)),
+    ]);
   }
 
   /** Stops the timers, and gives calls under way `graceMs` to record how they ended. */
@@ -203,5 +237,13 @@ export class Gateway {
     const deadlineMs = Date.now() + graceMs;
     while (this.#context.runningCalls.size > 0 && Date.now() < deadlineMs) await sleep(10);
     await collectConnections(this.#context);
+  }
+
+  /** For what is not recorded: policy and the key's rate still apply. */
+  async #planOnly<Result, Data>(call: Call<Result, Data>): Promise<Plan<Result, Data>> {
+    await keepPace(this.#context, call.caller);
+    const plan = await call.plan();
+    requirePolicy(this.#context, call.caller, plan);
+    return plan;
   }
 }

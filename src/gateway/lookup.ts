@@ -1,7 +1,8 @@
 /** Finding a caller's sandbox, and describing it. */
-import { type Db, type Key, readTab, type Tab } from "../billing/index.ts";
+import { type Db, type Key, readKey, readTab, type Tab } from "../billing/index.ts";
 import type { Condition } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
+import { EVERY } from "../contract/keys.ts";
 import type { SandboxInfo, StateReason } from "../contract/sandboxes.ts";
 import { toCents } from "../contract/units.ts";
 import { findSandbox, type Sandbox, secretsOf } from "../sandboxes/index.ts";
@@ -17,18 +18,40 @@ const ENDINGS: Partial<Record<StateReason, string>> = {
 export const whyEnded = (id: string, reason: StateReason | null): string =>
   `The sandbox ${id} ${(reason && ENDINGS[reason]) ?? "has ended"}. Create another.`;
 
-export const whyPaused = (id: string): string =>
-  `The session ${id} is paused, with its files and processes kept, because its next slice would pass its ` +
-  "max_cost_cents or its key's monthly limit. Raise max_cost_cents to go on, or close it.";
+export const whyPaused = (id: string, reason: StateReason | null): string =>
+  `The sandbox ${id} is paused, with its files and processes kept, because ` +
+  (reason === "budget"
+    ? "its next slice would pass its max_cost_cents or a limit of its key. Raise the one it has reached, or close it."
+    : "its key has been revoked or has expired. It goes on when the owner rotates or extends the key.");
+
+export function pageOf<Item>(items: Item[], limit: number, idOf: (item: Item) => string): [Item[], string | null] {
+  const last = items[limit - 1];
+  return [items.slice(0, limit), last && items.length > limit ? idOf(last) : null];
+}
+
+/** Whose things a listing is of: the caller's, unless the owner names another key, or `*` for all. */
+export interface Scope {
+  key?: string | undefined;
+}
+
+export async function scopeOf(
+  context: Context,
+  caller: Key,
+  { key = caller.name }: Scope,
+): Promise<string | undefined> {
+  if (key === caller.name || (key === EVERY && !caller.is_owner)) return caller.id;
+  requireOwner(caller);
+  return key === EVERY ? undefined : (await readKey(context.store.db, "name", key)).id;
+}
 
 export function requireOwner(key: Key): void {
   if (!key.is_owner) throw new CorralError("forbidden", "Only the owner's key may do this: `corral env --owner`.");
 }
 
-/** Another key's sandbox looks exactly like one that never was. */
-export async function ownSandbox(context: Context, keyId: string, id: string): Promise<Sandbox> {
+/** To all but the owner, another key's sandbox looks exactly like one that never was. */
+export async function ownSandbox(context: Context, key: Key, id: string): Promise<Sandbox> {
   const sandbox = await findSandbox(context.store.db, id);
-  if (sandbox?.key_id === keyId) return sandbox;
+  if (sandbox && (sandbox.key_id === key.id || key.is_owner)) return sandbox;
   throw new CorralError("sandbox_not_found", `This key has no sandbox ${id}. List the sandboxes to see what it has.`);
 }
 
@@ -42,9 +65,9 @@ export function requireLive(context: Context, sandbox: Sandbox): Sandbox {
   throw new CorralError("sandbox_ended", whyEnded(sandbox.id, reason));
 }
 
-export async function runningSandbox(context: Context, keyId: string, id: string): Promise<Sandbox> {
-  const sandbox = requireLive(context, await ownSandbox(context, keyId, id));
-  if (sandbox.state === "paused") throw new CorralError("sandbox_paused", whyPaused(id));
+export function requireRunning(context: Context, sandbox: Sandbox): Sandbox {
+  const { id, state, state_reason } = requireLive(context, sandbox);
+  if (state === "paused") throw new CorralError("sandbox_paused", whyPaused(id, state_reason));
   return sandbox;
 }
 
@@ -54,6 +77,7 @@ export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): Sandb
   const isStarved = sandbox.state === "running" && condition?.starved;
   return {
     sandbox_id: sandbox.id,
+    key_name: sandbox.key_name,
     service: sandbox.service,
     billing: sandbox.billing,
     state: isStarved ? "paused" : sandbox.state,
@@ -71,6 +95,7 @@ export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): Sandb
     ended_at: sandbox.ended_at_ms === null ? null : iso(sandbox.ended_at_ms),
     max_cost_cents: tab.max_cost_micros === null ? null : toCents(tab.max_cost_micros),
     cost_cents: toCents(tab.charged_micros),
+    unbilled_cents: toCents(tab.unbilled_micros),
     crashes: condition?.crashes ?? 0,
     last_crash: condition?.lastCrash ?? null,
   };

@@ -1,46 +1,44 @@
 /** The one path: check policy, quote, hold, run, capture or release, record. */
-import { type CallRecord, chargeCall, type Db, finishCall, holdForCall, recordCall } from "../billing/index.ts";
+import {
+  type CallRecord,
+  type Claim,
+  chargeTab,
+  claimReceipt,
+  type Db,
+  dropClaim,
+  findReceipt,
+  fingerprintOf,
+  finishCall,
+  holdOnTab,
+  type Key,
+  keepReceipt,
+  OverBudget,
+  readTab,
+  recordCall,
+} from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { newId } from "../contract/ids.ts";
 import type { Receipt } from "../contract/purchase.ts";
-import { toCents, toMicros } from "../contract/units.ts";
-import type { Context } from "./context.ts";
+import { toCents } from "../contract/units.ts";
+import { type Context, momentFor, serviceOf } from "./context.ts";
+import { serviceRefusal } from "./policy.ts";
+import { checkCeilings, type Price, type Terms } from "./price.ts";
+import { alertOnRefusal } from "./webhook.ts";
 
 const DETAIL_CHARACTERS = 1000;
 
-export interface Price {
-  /** What a quote says: the most that the call commits the caller to. */
-  quotedMicros: number;
-  /** The lowest ceiling that lets it start. */
-  minimumMicros: number;
-  /** Held before the call runs, and captured if it succeeds. */
-  feeMicros: number;
-  terms: string;
-}
-
-export const flatPrice = (micros: number, terms: string): Price => ({
-  quotedMicros: micros,
-  minimumMicros: micros,
-  feeMicros: micros,
-  terms,
-});
-export const FREE = flatPrice(0, "Free.");
-
-/** What the caller said about a call's price. */
-export interface Terms {
-  max_cost_cents?: number | undefined;
-  intent?: string | undefined;
-  /** The purchase call must state a ceiling. On other routes the key's own limit stands in. */
-  requireCeiling?: boolean;
-}
-
-/** A call that has passed policy and has a price. Making a plan changes nothing, so a quote is a plan not run. */
+/** A call that has a price. Making a plan changes nothing, so a quote is a plan not run. */
 export interface Plan<Result, Data = Result> {
+  /** Empty for a call on the server itself. */
   service: string;
   /** The action's name for this kind of sandbox, which is the same on every route. */
   action?: string;
+  /** Whose sandbox it is, and so whose history and budget, where the owner acts on another key's. */
+  keyId?: string;
+  /** It ends a sandbox, so no policy or rate refuses it. */
+  isEnding?: boolean;
   price: Price;
-  detail?: string;
+  detail?: string | undefined;
   /** In the transaction that records the intent. */
   reserve?(tx: Db): Promise<void>;
   run(): Promise<Result>;
@@ -53,7 +51,7 @@ export interface Plan<Result, Data = Result> {
 }
 
 export interface Call<Result, Data = Result> {
-  keyId: string;
+  caller: Key;
   /** As the caller named it, if it did. */
   service?: string;
   action: string;
@@ -63,25 +61,9 @@ export interface Call<Result, Data = Result> {
   /** It changes the sandbox's state, so it waits for other such calls. */
   takesTurn?: boolean;
   terms: Terms;
+  /** What was asked, to tell a repeat from another call under the same idempotency key. */
+  input?: unknown;
   plan(): Promise<Plan<Result, Data>>;
-}
-
-function checkCeiling({ minimumMicros, quotedMicros }: Price, terms: Terms): void {
-  if (minimumMicros === 0) return;
-  const priceCents = toCents(quotedMicros);
-  if (terms.max_cost_cents === undefined) {
-    if (!terms.requireCeiling) return;
-    const message = `This call costs up to ${priceCents} cents. Give max_cost_cents to say the most that you accept.`;
-    throw new CorralError("max_cost_required", message, { priceCents });
-  }
-  if (minimumMicros <= toMicros(terms.max_cost_cents)) return;
-  const needed = toCents(minimumMicros);
-  const costs =
-    needed === priceCents ? `costs ${needed} cents` : `needs ${needed} cents to start (${priceCents} at most)`;
-  const message =
-    `This call ${costs}, over your max_cost_cents of ${terms.max_cost_cents}. ` +
-    "Nothing was started or charged. Raise max_cost_cents, or ask for less.";
-  throw new CorralError("over_max", message, { priceCents });
 }
 
 export function asCorralError(context: Pick<Context, "log">, error: unknown): CorralError {
@@ -95,49 +77,99 @@ export function asCorralError(context: Pick<Context, "log">, error: unknown): Co
 export function failCall(context: Context, call: CallRecord, error: CorralError): Promise<void> {
   const nowMs = context.nowMs();
   return context.store.transact(async (tx) => {
-    if (call.sandbox_id && call.price_micros) await chargeCall(tx, call.sandbox_id, call.id, 0, nowMs);
+    if (call.sandbox_id && call.price_micros) await chargeTab(tx, call.sandbox_id, call.id, 0, nowMs);
+    await dropClaim(tx, call.id);
     const duration_ms = nowMs - call.created_at_ms;
     await finishCall(tx, call.id, { outcome: "failed", error: error.code, message: error.message, duration_ms });
   });
 }
 
-async function admit<Result, Data>(context: Context, call: Call<Result, Data>, record: CallRecord) {
+export function requirePolicy(context: Context, caller: Key, plan: Pick<Plan<unknown>, "service" | "isEnding">): void {
+  if (plan.isEnding || plan.service === "") return;
+  const refusal = serviceRefusal(caller, plan.service, serviceOf(context, plan.service).category);
+  if (refusal) throw refusal;
+}
+
+function newRecord(
+  context: Context,
+  call: Pick<Call<unknown>, "caller" | "service" | "action" | "sandboxId" | "terms">,
+): CallRecord {
+  return {
+    ...{ id: newId("tx_"), key_id: call.caller.id, service: call.service ?? "", action: call.action },
+    ...{ by_owner: 0, sandbox_id: call.sandboxId ?? null, intent: call.terms.intent ?? null, detail: null },
+    ...{ outcome: "running", error: null, message: null, price_micros: null, charged_micros: 0 },
+    ...{ created_at_ms: context.nowMs(), duration_ms: null },
+  };
+}
+
+function recordRefusal(context: Context, record: CallRecord, { code, message }: CorralError): Promise<void> {
+  return recordCall(context.store.db, { ...record, outcome: "refused", error: code, message, duration_ms: 0 });
+}
+
+/** Refuses a request before it has become a call. */
+export async function turnAway(context: Context, caller: Key, error: CorralError): Promise<never> {
+  const record = newRecord(context, { caller, action: "request", sandboxId: undefined, terms: {} });
+  if (context.pace.shouldRecord(caller.id, record.created_at_ms)) await recordRefusal(context, record, error);
+  throw error;
+}
+
+/** For requests that only read, and so are not calls. */
+export async function keepPace(context: Context, caller: Key): Promise<void> {
+  const tooFast = context.pace.take(caller, context.nowMs());
+  if (tooFast) await turnAway(context, caller, tooFast);
+}
+
+async function admit<Result, Data>(context: Context, call: Call<Result, Data>, record: CallRecord, claim?: Claim) {
+  const { caller } = call;
+  const tooFast = context.pace.take(caller, record.created_at_ms);
   try {
     const plan = await call.plan();
+    if (tooFast && !plan.isEnding) throw tooFast;
+    if (plan.keyId && plan.keyId !== caller.id) Object.assign(record, { key_id: plan.keyId, by_owner: 1 });
     record.service = plan.service;
     record.action = plan.action ?? record.action;
     record.detail = plan.detail?.slice(0, DETAIL_CHARACTERS) ?? null;
     record.price_micros = plan.price.quotedMicros;
-    checkCeiling(plan.price, call.terms);
+    requirePolicy(context, caller, plan);
+    checkCeilings(plan.price, call.terms, caller);
     await context.store.transact(async (tx) => {
       await recordCall(tx, record);
+      if (claim) await claimReceipt(tx, claim, record.id, record.created_at_ms);
       await plan.reserve?.(tx);
-      if (record.sandbox_id && plan.price.feeMicros > 0) {
-        await holdForCall(tx, record.sandbox_id, record.id, plan.price.feeMicros, record.created_at_ms);
-      }
+      if (!record.sandbox_id || plan.price.feeMicros === 0) return;
+      const tab = await readTab(tx, record.sandbox_id);
+      await holdOnTab(tx, tab, record.id, plan.price.feeMicros, momentFor(context, plan.service));
     });
     return plan;
   } catch (cause) {
+    if (tooFast) return turnAway(context, caller, tooFast);
     const error = asCorralError(context, cause);
-    const refusal = { outcome: "refused", error: error.code, message: error.message, duration_ms: 0 } as const;
-    await recordCall(context.store.db, { ...record, ...refusal, sandbox_id: call.creates ? null : record.sandbox_id });
+    await recordRefusal(context, { ...record, sandbox_id: call.creates ? null : record.sandbox_id }, error);
+    if (error instanceof OverBudget) await alertOnRefusal(context, record.key_id, error.budget);
     throw error;
   }
 }
 
-async function carryOut<Result, Data>(context: Context, plan: Plan<Result, Data>, record: CallRecord) {
+async function carryOut<Result, Data>(context: Context, plan: Plan<Result, Data>, record: CallRecord, claim?: Claim) {
   try {
     const result = await plan.run();
     const nowMs = context.nowMs();
     return await context.store.transact(async (tx) => {
       const { feeMicros } = plan.price;
       const paidMicros =
-        record.sandbox_id && feeMicros > 0 ? await chargeCall(tx, record.sandbox_id, record.id, feeMicros, nowMs) : 0;
+        record.sandbox_id && feeMicros > 0 ? await chargeTab(tx, record.sandbox_id, record.id, feeMicros, nowMs) : 0;
       // Without a commit step, a plan's result is its data.
       const { data, settledMicros = 0 } = (await plan.commit?.(tx, result)) ?? { data: result as unknown as Data };
       const charged_micros = paidMicros + settledMicros;
       await finishCall(tx, record.id, { outcome: "ok", charged_micros, duration_ms: nowMs - record.created_at_ms });
-      return { data, chargedMicros: charged_micros };
+      const receipt: Receipt<Data> = {
+        ok: true,
+        data,
+        charged_cents: toCents(charged_micros),
+        transaction_id: record.id,
+      };
+      if (claim) await keepReceipt(tx, claim.key_id, receipt);
+      return receipt;
     });
   } catch (cause) {
     const error = asCorralError(context, cause);
@@ -149,27 +181,40 @@ async function carryOut<Result, Data>(context: Context, plan: Plan<Result, Data>
   }
 }
 
-async function performNow<Result, Data>(context: Context, call: Call<Result, Data>): Promise<Receipt<Data>> {
-  const record: CallRecord = {
-    ...{ id: newId("tx_"), key_id: call.keyId, service: call.service ?? "", action: call.action },
-    ...{ sandbox_id: call.sandboxId ?? null, intent: call.terms.intent ?? null, detail: null },
-    ...{ outcome: "running", error: null, message: null, price_micros: null, charged_micros: 0 },
-    ...{ created_at_ms: context.nowMs(), duration_ms: null },
-  };
-  context.runningCalls.add(record.id);
-  try {
-    const plan = await admit(context, call, record);
-    const { data, chargedMicros } = await carryOut(context, plan, record);
-    await plan.follow?.();
-    // A receipt for money outlives a loss of power.
-    if (chargedMicros > 0) await context.store.flush();
-    return { ok: true, data, charged_cents: toCents(chargedMicros), transaction_id: record.id };
-  } finally {
-    context.runningCalls.delete(record.id);
+function performInTurn<Result, Data>(
+  context: Context,
+  call: Call<Result, Data>,
+  claim?: Claim,
+): Promise<Receipt<Data>> {
+  async function performNow(): Promise<Receipt<Data>> {
+    const record = newRecord(context, call);
+    context.runningCalls.add(record.id);
+    try {
+      const plan = await admit(context, call, record, claim);
+      const receipt = await carryOut(context, plan, record, claim);
+      await plan.follow?.();
+      // A receipt for money outlives a loss of power.
+      if (receipt.charged_cents > 0) await context.store.flush();
+      return receipt;
+    } finally {
+      context.runningCalls.delete(record.id);
+    }
   }
+  return call.takesTurn && call.sandboxId ? context.turns.take(call.sandboxId, performNow) : performNow();
 }
 
 export function perform<Result, Data>(context: Context, call: Call<Result, Data>): Promise<Receipt<Data>> {
-  if (!call.takesTurn || !call.sandboxId) return performNow(context, call);
-  return context.turns.take(call.sandboxId, () => performNow(context, call));
+  const { caller, terms, action, input } = call;
+  if (terms.idempotencyKey === undefined) return performInTurn(context, call);
+  const fingerprint = fingerprintOf([action, call.creates ? null : call.sandboxId, input]);
+  const claim = { key_id: caller.id, idempotency_key: terms.idempotencyKey, fingerprint };
+  // A twin that arrives meanwhile waits its turn, and then finds the receipt.
+  return context.turns.take(`${caller.id} ${terms.idempotencyKey}`, async () => {
+    const earlier = await findReceipt<Data>(context.store.db, claim).catch((error: unknown) =>
+      turnAway(context, caller, asCorralError(context, error)),
+    );
+    if (!earlier) return performInTurn(context, call, claim);
+    await keepPace(context, caller);
+    return earlier;
+  });
 }

@@ -7,7 +7,8 @@ import { findSecrets, noSuchSecret, removeSecret } from "../secrets/vault.ts";
 import type { Context } from "./context.ts";
 import { applyEgress } from "./egress.ts";
 import { requireOwner } from "./lookup.ts";
-import { type Call, FREE } from "./path.ts";
+import type { Call } from "./path.ts";
+import { FREE } from "./price.ts";
 
 /** The secrets named, or a refusal that names the first one that cannot be given. */
 export async function requireSecrets(context: Context, names: string[]): Promise<Grant[]> {
@@ -44,7 +45,7 @@ function secretCall(
       follow: () => tellGates(context, name),
     };
   };
-  return { keyId: key.id, action, sandboxId: undefined, terms: {}, plan };
+  return { caller: key, action, sandboxId: undefined, terms: {}, plan };
 }
 
 export const setSecretCall = (context: Context, key: Key, name: string, request: SecretRequest) =>

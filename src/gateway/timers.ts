@@ -1,8 +1,14 @@
 /** What happens without a caller: lifetimes end, meters tick, and the machine is brought in line with the database. */
-import { readTab, tabsDue, unfinishedCalls } from "../billing/index.ts";
+import { forgetOldReceipts, readKey, readTab, stateOf, tabsDue, unfinishedCalls } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { StateReason } from "../contract/sandboxes.ts";
-import { findSandbox, forgetOldConnections, liveSandboxIds, type Sandbox } from "../sandboxes/index.ts";
+import {
+  findSandbox,
+  forgetOldConnections,
+  liveSandboxIds,
+  type Sandbox,
+  sandboxIdsOfDeadKeys,
+} from "../sandboxes/index.ts";
 import { planClose } from "./close.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { abandonCreate } from "./create.ts";
@@ -14,7 +20,10 @@ import { failCall, perform } from "./path.ts";
 /** The caller has the sandbox's turn. */
 export async function endSandbox(context: Context, sandbox: Sandbox, reason: StateReason): Promise<void> {
   const plan = async () => planClose(context, sandbox, reason);
-  await perform(context, { keyId: sandbox.key_id, action: "close", sandboxId: sandbox.id, terms: {}, plan });
+  // Corral ends it, not the key, so it takes nothing from the key's rate.
+  const key = await readKey(context.store.db, "id", sandbox.key_id);
+  const caller = { ...key, policy: { ...key.policy, max_requests_per_minute: null } };
+  await perform(context, { caller, action: "close", sandboxId: sandbox.id, terms: {}, plan });
 }
 
 /** Visits each that is still live when its turn comes. One that fails does not stop the rest. */
@@ -32,7 +41,7 @@ export async function forEachLive(context: Context, ids: string[], visit: (sandb
 }
 
 /** Those in the middle of a change are left for the next round, so that a slow create holds nothing else up. */
-const unbusy = (context: Context, ids: string[]) => ids.filter((id) => !context.turns.isBusy(id));
+export const unbusy = (context: Context, ids: string[]) => ids.filter((id) => !context.turns.isBusy(id));
 
 async function attend(context: Context, sandbox: Sandbox): Promise<void> {
   const { id, state } = sandbox;
@@ -40,14 +49,22 @@ async function attend(context: Context, sandbox: Sandbox): Promise<void> {
   if (state === "creating") return abandonCreate(context, id, sandbox.service);
   if (context.nowMs() >= sandbox.expires_at_ms) return endSandbox(context, sandbox, "expired");
   const tab = await readTab(context.store.db, id);
-  if (tab.renew_at_ms !== null && tab.renew_at_ms <= context.nowMs()) return tickMeter(context, sandbox);
+  const keyIsActive = stateOf(await readKey(context.store.db, "id", sandbox.key_id), context.nowMs()) === "active";
+  const isOutOfStep = keyIsActive === Boolean(sandbox.state_reason?.startsWith("key_"));
+  if (isOutOfStep || (tab.renew_at_ms !== null && tab.renew_at_ms <= context.nowMs()))
+    return tickMeter(context, sandbox);
   const { provider } = serviceOf(context, sandbox.service);
-  return state === "paused" ? provider.pause(id, whyPaused(id)) : provider.lease(id, tab.lease_until_ms);
+  return state === "paused"
+    ? provider.pause(id, whyPaused(id, sandbox.state_reason))
+    : provider.lease(id, tab.lease_until_ms);
 }
 
 export async function attendToDue(context: Context): Promise<void> {
   const { db } = context.store;
-  const due = new Set([...(await liveSandboxIds(db, context.nowMs())), ...(await tabsDue(db, context.nowMs()))]);
+  const lists = await Promise.all(
+    [liveSandboxIds, tabsDue, sandboxIdsOfDeadKeys].map((list) => list(db, context.nowMs())),
+  );
+  const due = new Set(lists.flat());
   await forEachLive(context, unbusy(context, [...due]), (sandbox) => attend(context, sandbox));
 }
 
@@ -59,6 +76,7 @@ export async function reconcile(context: Context): Promise<void> {
     if (!context.runningCalls.has(call.id)) await failCall(context, call, interrupted);
   }
   await forgetOldConnections(db, context.nowMs());
+  await forgetOldReceipts(db, context.nowMs());
 
   // A record comes before its sandbox, so listing in this order never mistakes a new sandbox for an orphan.
   const held = await Promise.all(

@@ -1,4 +1,4 @@
-import type { Db, Reading } from "../billing/index.ts";
+import { type Db, type Key, type Reading, readKey } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { SandboxInfo, UpdateRequest } from "../contract/sandboxes.ts";
 import { requireAtMost, type Sandbox, setNetwork } from "../sandboxes/index.ts";
@@ -6,9 +6,28 @@ import { type Context, serviceOf } from "./context.ts";
 import { applyEgress } from "./egress.ts";
 import { describe, requireLive } from "./lookup.ts";
 import { planRenewal, readMeter } from "./meter.ts";
-import { FREE, type Plan } from "./path.ts";
+import type { Plan } from "./path.ts";
+import { requireLifetime, requireNetwork } from "./policy.ts";
+import { FREE } from "./price.ts";
 
-export function planUpdate(context: Context, sandbox: Sandbox, changes: UpdateRequest): Plan<Reading, SandboxInfo> {
+/** The sandbox's own key sets the bounds, whoever asks. */
+function requireWithinKey(context: Context, key: Key, sandbox: Sandbox, changes: UpdateRequest): void {
+  const { network, max_cost_cents = 0, lifetime_ms } = changes;
+  if (network) requireNetwork(key, network);
+  if (lifetime_ms) requireLifetime(key, context.nowMs() - sandbox.created_at_ms + lifetime_ms);
+  const ceiling = key.policy.max_call_cents;
+  if (ceiling === null || max_cost_cents <= ceiling) return;
+  throw new CorralError(
+    "key_ceiling",
+    `This key's sessions may cost at most ${ceiling} cents. Only the owner can raise that.`,
+  );
+}
+
+export async function planUpdate(
+  context: Context,
+  sandbox: Sandbox,
+  changes: UpdateRequest,
+): Promise<Plan<Reading, SandboxInfo>> {
   requireLive(context, sandbox);
   const { network, max_cost_cents, lifetime_ms } = changes;
   const changesTerms = max_cost_cents !== undefined || lifetime_ms !== undefined;
@@ -17,6 +36,7 @@ export function planUpdate(context: Context, sandbox: Sandbox, changes: UpdateRe
   }
   const { maxLifetimeMs } = serviceOf(context, sandbox.service).provider.capabilities;
   requireAtMost("lifetime_ms", lifetime_ms ?? 0, maxLifetimeMs);
+  requireWithinKey(context, await readKey(context.store.db, "id", sandbox.key_id), sandbox, changes);
   const renewal = changesTerms ? planRenewal(context, sandbox, changes) : undefined;
   return {
     service: sandbox.service,

@@ -1,9 +1,12 @@
 /** Price arithmetic for `local`. Pure, in whole micros. */
 import type { Shape } from "../contract/computer.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
+import type { Isolation } from "../contract/sandboxes.ts";
 import { HOUR_MS } from "../contract/units.ts";
 
 export const ONE_OFF_LIFETIME_MS = 300_000;
+/** A twelfth of a year, as clouds count a month. */
+const MONTH_MS = 730 * HOUR_MS;
 
 export interface PriceBook {
   createMicros: number;
@@ -11,12 +14,20 @@ export interface PriceBook {
   terminateMicros: number;
   vcpuHourMicros: number;
   gibHourMicros: number;
+  storageGibMonthMicros: number;
+  cpuBilling: "used" | "reserved";
   floorVcpus: number;
+  /** What the runtime burns while it is awake with nothing to do, which is not the caller's CPU. */
+  idleVcpus: number;
   sliceMs: number;
+  multipliers: Record<Isolation, number>;
 }
 
 /** What one session pays: the book's rates when it was created, and its shape. */
-export type Tariff = Pick<PriceBook, "vcpuHourMicros" | "gibHourMicros" | "floorVcpus" | "sliceMs"> &
+export type Tariff = Pick<
+  PriceBook,
+  "vcpuHourMicros" | "gibHourMicros" | "storageGibMonthMicros" | "floorVcpus" | "idleVcpus" | "sliceMs"
+> &
   Pick<Shape, "vcpus" | "memoryMib">;
 
 export interface Use {
@@ -24,9 +35,17 @@ export interface Use {
   cpuUs: number;
 }
 
+/** The book for one tier. Its multiplier applies to the prices of compute: the create, CPU and memory. */
+export function bookFor(book: PriceBook, isolation: Isolation): PriceBook {
+  const scaled = (micros: number) => Math.round(micros * book.multipliers[isolation]);
+  const hourly = { vcpuHourMicros: scaled(book.vcpuHourMicros), gibHourMicros: scaled(book.gibHourMicros) };
+  return { ...book, ...hourly, createMicros: scaled(book.createMicros) };
+}
+
 export function tariffFor(book: PriceBook, { vcpus, memoryMib }: Shape): Tariff {
-  const { vcpuHourMicros, gibHourMicros, floorVcpus, sliceMs } = book;
-  return { vcpuHourMicros, gibHourMicros, floorVcpus, sliceMs, vcpus, memoryMib };
+  const { vcpuHourMicros, gibHourMicros, storageGibMonthMicros, idleVcpus, sliceMs } = book;
+  const floorVcpus = book.cpuBilling === "reserved" ? vcpus : book.floorVcpus;
+  return { vcpuHourMicros, gibHourMicros, storageGibMonthMicros, floorVcpus, idleVcpus, sliceMs, vcpus, memoryMib };
 }
 
 /** The flat price covers the default shape for five minutes. More costs more, in proportion. */
@@ -57,4 +76,13 @@ export function worstCaseMicros(tariff: Tariff, ms: number): number {
 export function billableUse(tariff: Tariff, ms: number, cpuUs: number): Use {
   const floorUs = Math.floor(ms * 1000 * tariff.floorVcpus);
   return { ms, cpuUs: Math.min(Math.max(cpuUs, floorUs), ms * 1000 * tariff.vcpus) };
+}
+
+export function activeCpuUs(tariff: Tariff, cpuUs: number, awakeMs: number): number {
+  return cpuUs - Math.ceil(awakeMs * 1000 * tariff.idleVcpus);
+}
+
+/** Rounded down, like `costMicros`. */
+export function storageMicros(tariff: Tariff, storedMibMs: number): number {
+  return Number((BigInt(storedMibMs) * BigInt(tariff.storageGibMonthMicros)) / (1024n * BigInt(MONTH_MS)));
 }

@@ -5,13 +5,13 @@ import type { Capabilities, Provider } from "./provider.ts";
 export function localProvider(worker: Worker, limits: Pick<Capabilities, "maxShape" | "maxLifetimeMs">): Provider {
   return {
     capabilities: { templates: worker.templates, isolations: ["gvisor"], ...limits },
-    create: ({ id, template, shape, leaseMs }) => worker.create(id, template, shape, leaseMs),
+    create: (order) => worker.create(order),
     lease: async (id, untilMs) => worker.lease(id, untilMs),
     pause: async (id, because) => worker.pause(id, because),
     destroy: async (id, because) => worker.destroy(id, because),
     ids: async () => worker.ids(),
     condition: async (id) => worker.condition(id),
-    cpuUs: async (id) => worker.cpuUs(id),
+    meter: async (id) => worker.meter(id),
     computer: (id) => worker.computer(id),
     setEgress: async (id, egress) => worker.setEgress(id, egress),
     collectConnections: async () => worker.gates.collect(),

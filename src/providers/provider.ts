@@ -1,4 +1,4 @@
-import type { Computer, Condition, Shape } from "../contract/computer.ts";
+import type { Computer, Condition, Meter, Order, Shape } from "../contract/computer.ts";
 import type { ConnectionReport, Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
 
@@ -8,14 +8,6 @@ export interface Capabilities {
   isolations: Isolation[];
   maxShape: Shape;
   maxLifetimeMs: number;
-}
-
-export interface Order {
-  id: string;
-  template: string;
-  shape: Shape;
-  /** How long it may run from the moment that it is up, unless its lease is renewed. */
-  leaseMs: number;
 }
 
 /** Where sandboxes come from. Every call but `create` and `computer` does nothing for an id that it does not have. */
@@ -30,7 +22,7 @@ export interface Provider {
   /** This installation's sandboxes, and no others. */
   ids(): Promise<string[]>;
   condition(id: string): Promise<Condition | undefined>;
-  cpuUs(id: string): Promise<number>;
+  meter(id: string): Promise<Meter>;
   computer(id: string): Computer;
   /** A sandbox has no network until it is given one, and none again after a restart of the server. */
   setEgress(id: string, egress: Egress): Promise<void>;

@@ -1,11 +1,19 @@
 /** Sandboxes in the database, and the state machine that they follow. */
+import { sql } from "kysely";
+import type { Shape } from "../contract/computer.ts";
 import type { Network } from "../contract/network.ts";
 import type { Billing, SandboxState, StateReason } from "../contract/sandboxes.ts";
 import type { SandboxRow } from "../store/schema.ts";
 import type { Db } from "../store/store.ts";
 import type { Spec } from "./spec.ts";
 
-export type Sandbox = SandboxRow;
+export type Sandbox = SandboxRow & { key_name: string };
+
+const selectSandboxes = (db: Db) =>
+  db
+    .selectFrom("sandboxes")
+    .selectAll()
+    .select(sql<string>`(select name from keys where keys.id = sandboxes.key_id)`.as("key_name"));
 
 /** A state may move to itself, as when a running session is given a new lifetime. */
 const NEXT_STATES: Record<SandboxState, readonly SandboxState[]> = {
@@ -23,8 +31,8 @@ export interface Origin {
   nowMs: number;
 }
 
-export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise<Sandbox> {
-  const sandbox: Sandbox = {
+export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise<void> {
+  const sandbox: SandboxRow = {
     id: origin.id,
     key_id: origin.keyId,
     service: origin.service,
@@ -45,7 +53,6 @@ export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise
     ended_at_ms: null,
   };
   await db.insertInto("sandboxes").values(sandbox).execute();
-  return sandbox;
 }
 
 export type Move =
@@ -82,11 +89,11 @@ export const secretsOf = (sandbox: Sandbox): string[] => JSON.parse(sandbox.secr
 
 /** The live ones, of every key. */
 export function sandboxesWithSecrets(db: Db): Promise<Sandbox[]> {
-  return db.selectFrom("sandboxes").selectAll().where("ended_at_ms", "is", null).where("secrets", "!=", "[]").execute();
+  return selectSandboxes(db).where("ended_at_ms", "is", null).where("secrets", "!=", "[]").execute();
 }
 
 export function findSandbox(db: Db, id: string): Promise<Sandbox | undefined> {
-  return db.selectFrom("sandboxes").selectAll().where("id", "=", id).executeTakeFirst();
+  return selectSandboxes(db).where("id", "=", id).executeTakeFirst();
 }
 
 export interface SandboxQuery {
@@ -95,9 +102,10 @@ export interface SandboxQuery {
   cursor?: string | undefined;
 }
 
-/** Newest first. */
-export function listSandboxes(db: Db, keyId: string, query: SandboxQuery): Promise<Sandbox[]> {
-  let sandboxes = db.selectFrom("sandboxes").selectAll().where("key_id", "=", keyId);
+/** Newest first. With no `keyId`, of every key. */
+export function listSandboxes(db: Db, keyId: string | undefined, query: SandboxQuery): Promise<Sandbox[]> {
+  let sandboxes = selectSandboxes(db);
+  if (keyId) sandboxes = sandboxes.where("key_id", "=", keyId);
   if (query.state === "live") sandboxes = sandboxes.where("ended_at_ms", "is", null);
   if (query.cursor) sandboxes = sandboxes.where("id", "<", query.cursor);
   return sandboxes.orderBy("id", "desc").limit(query.limit).execute();
@@ -107,4 +115,27 @@ export function listSandboxes(db: Db, keyId: string, query: SandboxQuery): Promi
 export async function liveSandboxIds(db: Db, expiredByMs = Number.MAX_SAFE_INTEGER): Promise<string[]> {
   const live = db.selectFrom("sandboxes").select("id").where("ended_at_ms", "is", null);
   return (await live.where("expires_at_ms", "<=", expiredByMs).execute()).map(({ id }) => id);
+}
+
+const liveOf = (db: Db, keyId: string) =>
+  db.selectFrom("sandboxes").where("key_id", "=", keyId).where("ended_at_ms", "is", null);
+
+export async function liveSandboxIdsOf(db: Db, keyId: string): Promise<string[]> {
+  return (await liveOf(db, keyId).select("id").execute()).map(({ id }) => id);
+}
+
+/** What a key's live sandboxes come to together. */
+export function footprintOf(db: Db, keyId: string): Promise<Shape & { count: number }> {
+  const sum = (column: string) => sql<number>`coalesce(sum(${sql.ref(column)}), 0)`;
+  const sums = [sum("vcpus").as("vcpus"), sum("memory_mib").as("memoryMib"), sum("disk_mib").as("diskMib")] as const;
+  return liveOf(db, keyId)
+    .select([sql<number>`count(*)`.as("count"), ...sums])
+    .executeTakeFirstOrThrow();
+}
+
+/** Those that still run though their key has been revoked or has expired. */
+export async function sandboxIdsOfDeadKeys(db: Db, nowMs: number): Promise<string[]> {
+  const { rows } = await sql<{ id: string }>`select id from sandboxes where ended_at_ms is null and state = 'running'
+    and key_id in (select id from keys where revoked_at_ms is not null or expires_at_ms <= ${nowMs})`.execute(db);
+  return rows.map(({ id }) => id);
 }

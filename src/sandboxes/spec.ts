@@ -1,6 +1,5 @@
 import type { Shape } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
-import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import type { Network } from "../contract/network.ts";
 import type { CreateParams, Isolation } from "../contract/sandboxes.ts";
 import type { Capabilities } from "../providers/provider.ts";
@@ -28,7 +27,7 @@ export function requireAtMost(field: string, value: number, most: number): numbe
 }
 
 /** Never weaker in silence: whatever cannot be given exactly as asked is refused. */
-export function resolveSpec(params: CreateParams, can: Capabilities, defaultLifetimeMs: number): Spec {
+export function resolveSpec(params: CreateParams, can: Capabilities, usual: Shape & { lifetimeMs: number }): Spec {
   if (params.image !== undefined && params.template !== undefined) {
     throw new CorralError("invalid_request", "Both image and template are given. Give one of them.");
   }
@@ -46,17 +45,17 @@ export function resolveSpec(params: CreateParams, can: Capabilities, defaultLife
   if (clash) throw new CorralError("invalid_request", `${clash} is in both env and secrets. Give it in one of them.`);
 
   // A default never makes a request impossible.
-  const within = (field: string, asked: number | undefined, usual: number, most: number) =>
-    requireAtMost(field, asked ?? Math.min(usual, most), most);
+  const within = (field: string, asked: number | undefined, byDefault: number, most: number) =>
+    requireAtMost(field, asked ?? Math.min(byDefault, most), most);
   return {
     template,
     isolation,
     shape: {
-      vcpus: within("vcpus", params.vcpus, DEFAULT_SHAPE.vcpus, can.maxShape.vcpus),
-      memoryMib: within("memory_mib", params.memory_mib, DEFAULT_SHAPE.memoryMib, can.maxShape.memoryMib),
-      diskMib: within("disk_mib", params.disk_mib, DEFAULT_SHAPE.diskMib, can.maxShape.diskMib),
+      vcpus: within("vcpus", params.vcpus, usual.vcpus, can.maxShape.vcpus),
+      memoryMib: within("memory_mib", params.memory_mib, usual.memoryMib, can.maxShape.memoryMib),
+      diskMib: within("disk_mib", params.disk_mib, usual.diskMib, can.maxShape.diskMib),
     },
-    lifetimeMs: within("lifetime_ms", params.lifetime_ms, defaultLifetimeMs, can.maxLifetimeMs),
+    lifetimeMs: within("lifetime_ms", params.lifetime_ms, usual.lifetimeMs, can.maxLifetimeMs),
     network,
     secrets,
     env: params.env ?? {},

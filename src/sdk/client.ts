@@ -1,13 +1,26 @@
+import type * as accounts from "../contract/accounts.ts";
 import { CorralError } from "../contract/errors.ts";
+import type * as keys from "../contract/keys.ts";
 import type * as wire from "../contract/purchase.ts";
 import { camelKeys, snakeKeys } from "./casing.ts";
-import { Api } from "./http/api.ts";
+import { Api, type Call } from "./http/api.ts";
 import { fetchTransport } from "./http/fetch-transport.ts";
 import type { Locator } from "./http/transport.ts";
+import { accountOf, Keys } from "./keys.ts";
 import { type CallOptions, checkOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
 import { environment, platform } from "./platform.ts";
 import { Secrets } from "./secrets.ts";
-import type { Account, Charge, Health, History, Quote } from "./types.ts";
+import type {
+  Account,
+  Charge,
+  Health,
+  History,
+  HistoryEntry,
+  Quote,
+  ServiceInfo,
+  Usage,
+  Verification,
+} from "./types.ts";
 import { chargeOf } from "./wire.ts";
 
 const DEFAULT_RECONNECT_MS = 60_000;
@@ -17,6 +30,8 @@ export interface ClientOptions {
   url?: string;
   /** `CORRAL_API_KEY` by default. With neither, the local server's `default` key. */
   apiKey?: string;
+  /** With no key given, use the local server's owner key in place of its `default` one. */
+  owner?: boolean;
   /** How long a process's output keeps trying to reconnect after losing the server. A minute by default. */
   reconnectMs?: number;
   /** Sends every request through this function, for a proxy or for tracing. */
@@ -37,12 +52,36 @@ export interface Receipt<Data> extends Charge {
   data: Data;
 }
 
-export interface HistoryOptions extends CallOptions {
+export interface HistoryFilters extends CallOptions {
+  /** For the owner: another key's name, or `"*"` for all. */
+  key?: string;
+  sandboxId?: string;
+  service?: string;
+  action?: string;
+  outcome?: HistoryEntry["outcome"];
+  /** Times or dates in ISO 8601. `until` itself is left out. */
+  since?: string;
+  until?: string;
+}
+
+const HISTORY_FILTERS = ["key", "sandboxId", "service", "action", "outcome", "since", "until", "signal"] as const;
+
+export interface HistoryOptions extends HistoryFilters {
   /** 100 by default, and at most 1000. */
   limit?: number;
   cursor?: string;
-  sandboxId?: string;
 }
+
+export interface UsageOptions extends CallOptions {
+  key?: string;
+  /** All three by default. */
+  by?: ("day" | "key" | "service")[];
+  /** UTC days such as `2027-01-31`, both included. This month by default. */
+  from?: string;
+  to?: string;
+}
+
+const queryOf = (fields: object) => snakeKeys(fields) as Call["query"];
 
 function baseUrl(text: string): string {
   const url = URL.canParse(text) ? new URL(text) : undefined;
@@ -85,16 +124,20 @@ export function apiOf(client: Corral): Api {
  * const { spentCents } = await new Corral().account();
  */
 export class Corral {
+  readonly keys: Keys;
   readonly secrets: Secrets;
+  readonly #asOwner: Api;
 
   constructor(options: ClientOptions = {}) {
-    checkOptions("new Corral", options, ["url", "apiKey", "reconnectMs", "fetch"]);
+    checkOptions("new Corral", options, ["url", "apiKey", "owner", "reconnectMs", "fetch"]);
     const { reconnectMs = DEFAULT_RECONNECT_MS } = options;
     if (!(reconnectMs >= 0)) throw new CorralError("invalid_request", "reconnectMs must be a number, 0 or more.");
     const transport = options.fetch ? fetchTransport(options.fetch) : platform.transport;
-    apis.set(this, new Api(transport, locate(options, "default"), reconnectMs));
+    apis.set(this, new Api(transport, locate(options, options.owner ? "owner" : "default"), reconnectMs));
     // Whoever can read the local server's home is its owner, unless they name a key.
-    this.secrets = new Secrets(new Api(transport, locate(options, "owner"), reconnectMs));
+    this.#asOwner = new Api(transport, locate(options, "owner"), reconnectMs);
+    this.keys = new Keys(this.#asOwner);
+    this.secrets = new Secrets(this.#asOwner);
   }
 
   /** Buys one action. Paid actions need `maxCostCents`. */
@@ -111,17 +154,48 @@ export class Corral {
 
   /** One page of this key's calls, refusals included. */
   async history(options: HistoryOptions = {}): Promise<History> {
-    checkOptions("history", options, ["limit", "cursor", "sandboxId", "signal"]);
-    const { limit, cursor, sandboxId, signal } = options;
-    const query = { limit, cursor, sandbox_id: sandboxId };
-    const page = await apiOf(this).json<wire.History>("GET", "/history", { query, signal });
+    checkOptions("history", options, [...HISTORY_FILTERS, "limit", "cursor"]);
+    const { signal, ...fields } = options;
+    const page = await apiOf(this).json<wire.History>("GET", "/history", { query: queryOf(fields), signal });
     return { entries: page.entries.map(camelKeys), nextCursor: page.next_cursor };
   }
 
-  /** What this key has spent and holds this month, and its limit. */
+  /** Every call that matches, as the bytes of a file. */
+  async *exportHistory(format: "csv" | "json", options: HistoryFilters = {}): AsyncGenerator<Uint8Array> {
+    checkOptions("exportHistory", options, HISTORY_FILTERS);
+    const { signal, ...fields } = options;
+    yield* (
+      await apiOf(this).open("GET", "/history/export", { query: queryOf({ ...fields, format }), signal })
+    ).chunks();
+  }
+
+  async usage(options: UsageOptions = {}): Promise<Usage> {
+    checkOptions("usage", options, ["key", "by", "from", "to", "signal"]);
+    const { signal, by, ...fields } = options;
+    const query = { ...fields, by: by && String(by) };
+    const usage = await apiOf(this).json<accounts.Usage>("GET", "/usage", { query, signal });
+    return { rows: usage.rows.map(camelKeys), totalCents: usage.total_cents };
+  }
+
+  /** This key's spending, limits and policy. */
   async account(options: CallOptions = {}): Promise<Account> {
     checkOptions("account", options, ["signal"]);
-    return camelKeys(await apiOf(this).json<wire.Account>("GET", "/account", options));
+    return accountOf(await apiOf(this).json<keys.Account>("GET", "/account", options));
+  }
+
+  async services(options: CallOptions = {}): Promise<ServiceInfo[]> {
+    checkOptions("services", options, ["signal"]);
+    const { services } = await apiOf(this).json<accounts.ServiceList>("GET", "/services", options);
+    return services.map(({ isolations, max_shape, prices, ...rest }) => ({
+      ...rest,
+      ...{ isolations: isolations.map(camelKeys), maxShape: camelKeys(max_shape), prices: camelKeys(prices) },
+    }));
+  }
+
+  /** Checks that the books balance. For the owner. */
+  async verifyLedger(options: CallOptions = {}): Promise<Verification> {
+    checkOptions("verifyLedger", options, ["signal"]);
+    return camelKeys(await this.#asOwner.json<accounts.Verification>("POST", "/ledger/verify", options));
   }
 
   /** Whether the server answers. Needs no key. */

@@ -1,7 +1,15 @@
 /** The Corral SDK, for any runtime that has fetch. */
 export { CorralError, type ErrorCode, hasCode } from "../contract/errors.ts";
 export type { Content, Data, Decoded, Encoding } from "./bytes.ts";
-export { type ClientOptions, Corral, type HistoryOptions, type Purchase, type Receipt } from "./client.ts";
+export {
+  type ClientOptions,
+  Corral,
+  type HistoryFilters,
+  type HistoryOptions,
+  type Purchase,
+  type Receipt,
+  type UsageOptions,
+} from "./client.ts";
 export type { CommandOptions, ExecOptions, ExecResult, OutputFile } from "./exec.ts";
 export type {
   FileOptions,
@@ -12,7 +20,8 @@ export type {
   TransferSummary,
   WriteOptions,
 } from "./files.ts";
-export type { CallOptions, PurchaseOptions } from "./options.ts";
+export type { CreateKeyOptions, Keys, UpdateKeyOptions } from "./keys.ts";
+export type { CallOptions, PurchaseOptions, RepeatOptions } from "./options.ts";
 export type { OutputOptions, Process, SignalOptions } from "./process.ts";
 export type { Offsets, OutputEvent, OutputGap, StreamName } from "./process-output.ts";
 export { Sandbox } from "./sandbox.ts";

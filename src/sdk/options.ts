@@ -5,14 +5,19 @@ export interface CallOptions {
   signal?: AbortSignal;
 }
 
-export interface PurchaseOptions extends CallOptions {
+export interface RepeatOptions extends CallOptions {
+  /** Makes the call safe to repeat for a day: with the same key, it returns the first result and does nothing. */
+  idempotencyKey?: string;
+}
+
+export interface PurchaseOptions extends RepeatOptions {
   /** Refuse with `over_max`, before anything starts, above this price. By default only the key's limit applies. */
   maxCostCents?: number;
   /** Why the call is made. Shown in the history. */
   intent?: string;
 }
 
-export const PURCHASE_OPTIONS = ["maxCostCents", "intent", "signal"] as const;
+export const PURCHASE_OPTIONS = ["maxCostCents", "intent", "idempotencyKey", "signal"] as const;
 
 const squash = (name: string) => name.replaceAll("_", "").toLowerCase();
 

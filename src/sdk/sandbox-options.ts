@@ -67,6 +67,8 @@ export const CREATE_OPTIONS = [
 export interface ListSandboxesOptions extends ConnectOptions {
   /** `"all"` includes those that have ended. `"live"` by default. */
   state?: "live" | "all";
+  /** For the owner: another key's name, or `"*"` for all. */
+  key?: string;
   /** At most this many. All by default. */
   limit?: number;
 }

@@ -1,3 +1,4 @@
+import type * as accounts from "../contract/accounts.ts";
 import type * as commands from "../contract/commands.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { ConnectionList } from "../contract/network.ts";
@@ -33,7 +34,7 @@ import {
   type TerminalOptions,
   type UpdateOptions,
 } from "./sandbox-options.ts";
-import type { Charge, Command, ConnectionPage, ProcessInfo, SandboxInfo } from "./types.ts";
+import type { Charge, Command, ConnectionPage, Cost, ProcessInfo, SandboxInfo } from "./types.ts";
 import { chargeOf, inlineFiles, processInfoOf } from "./wire.ts";
 
 const PAGE_SIZE = 100;
@@ -87,14 +88,14 @@ export class Sandbox implements AsyncDisposable {
 
   /** This key's sandboxes, newest first. */
   static async list(options: ListSandboxesOptions = {}): Promise<SandboxInfo[]> {
-    checkOptions("Sandbox.list", options, ["state", "limit", ...CONNECT_OPTIONS]);
-    const { state, limit = Number.POSITIVE_INFINITY, signal } = options;
+    checkOptions("Sandbox.list", options, ["state", "key", "limit", ...CONNECT_OPTIONS]);
+    const { state, key, limit = Number.POSITIVE_INFINITY, signal } = options;
     if (!(limit >= 1)) throw new CorralError("invalid_request", "limit must be 1 or more.");
     const api = apiFor(options);
     const found: SandboxInfo[] = [];
     let cursor: string | undefined;
     do {
-      const query = { state, cursor, limit: Math.min(limit - found.length, PAGE_SIZE) };
+      const query = { state, key, cursor, limit: Math.min(limit - found.length, PAGE_SIZE) };
       const page = await api.json<wire.SandboxList>("GET", "/sandboxes", { query, signal });
       found.push(...page.sandboxes.map(camelKeys));
       cursor = page.next_cursor ?? undefined;
@@ -158,6 +159,12 @@ export class Sandbox implements AsyncDisposable {
   async info(options: CallOptions = {}): Promise<SandboxInfo> {
     checkOptions("sandbox.info", options, ["signal"]);
     return camelKeys(await this.#api.json<wire.SandboxInfo>("GET", this.#route, options));
+  }
+
+  /** Its cost so far, itemised. Works after it has ended, too. */
+  async cost(options: CallOptions = {}): Promise<Cost> {
+    checkOptions("sandbox.cost", options, ["signal"]);
+    return camelKeys(await this.#api.json<accounts.Cost>("GET", `${this.#route}/cost`, options));
   }
 
   /** One page of its connections and refused lookups. Works after it has ended, too. */

@@ -21,6 +21,7 @@ export interface Charge {
 
 export interface SandboxInfo {
   sandboxId: string;
+  keyName: string;
   service: string;
   billing: Billing;
   state: "creating" | "running" | "paused" | "ended";
@@ -41,6 +42,8 @@ export interface SandboxInfo {
   maxCostCents: number | null;
   /** The sandbox's total so far. */
   costCents: number;
+  /** Storage, while paused, that no budget covered. It is never charged. */
+  unbilledCents: number;
   /** How often it died and lost its processes and `/tmp`. Its files are kept. */
   crashes: number;
   lastCrash: string | null;
@@ -161,6 +164,9 @@ export interface Quote {
 
 export interface HistoryEntry extends Charge {
   createdAt: string;
+  keyName: string;
+  /** The owner made the call, on this key's sandbox. */
+  byOwner: boolean;
   service: string;
   action: string;
   sandboxId: string | null;
@@ -182,14 +188,89 @@ export interface History {
   nextCursor: string | null;
 }
 
+/** What a key may do. Null is no limit, and `"*"` in a list is everything. */
+export interface KeyPolicy {
+  categories: string[];
+  services: string[];
+  /** The most that one call may cost, and the cap of each of its sessions. */
+  maxCallCents: number | null;
+  dailyLimitCents: number | null;
+  monthlyLimitCents: number | null;
+  maxSandboxes: number | null;
+  /** Of its sandboxes together, as are memory and storage. */
+  maxVcpus: number | null;
+  maxMemoryMib: number | null;
+  maxStorageMib: number | null;
+  maxLifetimeMs: number | null;
+  maxRequestsPerMinute: number | null;
+  /** The weakest that it may ask for. */
+  isolation: Isolation;
+  /** The widest that it may ask for. */
+  network: Network;
+  secrets: string[];
+  expiresAt: string | null;
+}
+
 export interface Account {
   keyName: string;
   owner: boolean;
+  state: "active" | "revoked" | "expired";
+  createdAt: string;
   /** The UTC month that the totals are for, such as `2026-12`. */
   month: string;
   spentCents: number;
   heldCents: number;
+  spentTodayCents: number;
   monthlyLimitCents: number | null;
+  dailyLimitCents: number | null;
+  /** What a prepaid key has left. */
+  balanceCents: number | null;
+  /** What can still be held under the tightest limit. Null with no limit. */
+  remainingCents: number | null;
+  policy: KeyPolicy;
+}
+
+export interface IssuedKey extends Account {
+  /** The secret, which is shown only this once. */
+  key: string;
+}
+
+export interface Usage {
+  /** Each has the fields that it was grouped by. */
+  rows: { day?: string; keyName?: string; service?: string; spentCents: number }[];
+  totalCents: number;
+}
+
+export interface Cost {
+  sandboxId: string;
+  items: { item: string; quantity: number; unit: string; cents: number }[];
+  totalCents: number;
+  /** Storage that no budget covered. It is never charged. */
+  unbilledCents: number;
+}
+
+export interface Verification {
+  balanced: boolean;
+  transfers: number;
+  openHolds: number;
+  spentCents: number;
+  heldCents: number;
+  faults: string[];
+}
+
+export interface ServiceInfo {
+  service: string;
+  category: string;
+  /** Whether this key may buy from it. */
+  allowed: boolean;
+  actions: string[];
+  templates: string[];
+  isolations: { isolation: string; priceMultiplier: number }[];
+  maxShape: { vcpus: number; memoryMib: number; diskMib: number; lifetimeMs: number };
+  prices: Record<`${"create" | "exec" | "terminate" | "vcpuHour" | "gibHour" | "storageGibMonth"}Cents`, number> & {
+    floorVcpus: number;
+    cpuBilling: "used" | "reserved";
+  };
 }
 
 export interface Health {

@@ -4,6 +4,7 @@ import { HOUR_MS } from "../contract/units.ts";
 
 const absolutePath = z.string().startsWith("/", "must be an absolute path");
 const price = z.number().min(0).max(1e6);
+const multiplier = z.number().min(0).max(100).default(1);
 
 /** The keys of `config.toml`. `limits.max_sandboxes` is `CORRAL_LIMITS_MAX_SANDBOXES` in the environment. */
 export const ConfigSchema = z.strictObject({
@@ -22,7 +23,7 @@ export const ConfigSchema = z.strictObject({
   pool: z.strictObject({ size: z.int().min(0).max(1000).default(4) }).prefault({}),
   limits: z
     .strictObject({
-      max_sandboxes: z.int().min(1).default(500),
+      max_sandboxes: z.int().min(1).default(1000),
       /** Defaults to the machine's cores, and at least 2. */
       max_vcpus: z.int().min(1).optional(),
       /** Defaults to the machine's memory, and at least 4096. */
@@ -36,6 +37,8 @@ export const ConfigSchema = z.strictObject({
       max_processes: z.int().min(16).max(32_768).default(512),
       min_free_memory_mib: z.int().min(0).default(256),
       min_free_disk_mib: z.int().min(0).default(1024),
+      /** For all keys together, on services that someone else runs. */
+      outside_monthly_cents: price.default(5000),
     })
     .prefault({}),
   network: z
@@ -52,6 +55,13 @@ export const ConfigSchema = z.strictObject({
     .prefault({}),
   /** Defaults to `vault.key` in the home. */
   vault_key_path: absolutePath.optional(),
+  webhook: z
+    .strictObject({
+      url: z.url({ protocol: /^https?$/ }).optional(),
+      secret: z.string().min(16, "must have at least 16 characters").optional(),
+      percents: z.array(z.coerce.number().min(1).max(100)).min(1).max(20).default([50, 80, 100]),
+    })
+    .prefault({}),
   prices: z
     .strictObject({
       create_cents: price.default(3),
@@ -59,6 +69,12 @@ export const ConfigSchema = z.strictObject({
       terminate_cents: price.default(1),
       vcpu_hour_cents: price.default(2.5),
       gib_hour_cents: price.default(0.75),
+      storage_gib_month_cents: price.default(9),
+      cpu_billing: z.enum(["used", "reserved"]).default("used"),
+      idle_vcpus: z.number().min(0).max(1).default(0.04),
+      gvisor_multiplier: multiplier,
+      container_multiplier: multiplier,
+      vm_multiplier: multiplier,
       /** A running session is billed for at least this much CPU. */
       floor_vcpus: z.number().min(0).max(1).default(0.05),
       /** How far ahead a session holds its worst case, and so how long it can run with the server dead. */

@@ -67,7 +67,7 @@ function requirementOf(issue: z.core.$ZodIssue | undefined, schema: z.core.$ZodT
   if (schema instanceof z.ZodArray) {
     return issue?.code === "custom"
       ? `its entry ${Number(issue.path[0]) + 1}, ${issue.message}`
-      : "must be a list of texts";
+      : `must be a list of ${unwrap(schema.element) instanceof z.ZodNumber ? "numbers from 1 to 100" : "texts"}`;
   }
   if (schema instanceof z.ZodNumber) {
     const { minValue, maxValue } = schema;
@@ -83,7 +83,9 @@ function check(place: string, key: string, value: unknown): unknown {
   if (!schema) throw unknownKeyError(place, key);
   const result = z.safeParse(schema, coerce(value, schema));
   if (result.success) return result.data;
-  const shown = withoutCredentials(typeof value === "number" ? String(value) : JSON.stringify(value)).slice(0, 80);
+  const shown = key.endsWith("secret")
+    ? "set"
+    : withoutCredentials(typeof value === "number" ? String(value) : JSON.stringify(value)).slice(0, 80);
   const requirement = requirementOf(result.error.issues[0], schema);
   throw new CorralError("invalid_config", `${place}: ${key} is ${shown}, but ${requirement}. Change or remove it.`);
 }
@@ -109,6 +111,12 @@ export function loadConfig(overrides: { port?: number; host?: string } = {}): Co
   }
   for (const key of ["port", "host"] as const) {
     if (overrides[key] !== undefined) set(`--${key}`, key, overrides[key]);
+  }
+  if (values.has("webhook.url") && !values.has("webhook.secret")) {
+    throw new CorralError(
+      "invalid_config",
+      "webhook.url needs a webhook.secret to sign with. Set one of 16 characters or more.",
+    );
   }
   return { ...ConfigSchema.parse(nest(values)), home };
 }

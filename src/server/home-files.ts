@@ -3,13 +3,10 @@
 import { randomBytes } from "node:crypto";
 import { chownSync, existsSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
-import { type Db, ensureKey, newSecret } from "../billing/index.ts";
+import { type Db, DEFAULT_KEY_POLICY, ensureKey, newSecret, OWNER_POLICY } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { CREDENTIALS_FILE, type CredentialsFile, SERVER_FILE, type ServerFile } from "../contract/local.ts";
-import { toMicros } from "../contract/units.ts";
 import { VAULT_KEY_BYTES, Vault } from "../secrets/vault.ts";
-
-const DEFAULT_MONTHLY_LIMIT_CENTS = 10_000;
 
 /** It belongs to the home's owner, who may have started the server through sudo. */
 function writePrivately(home: string, name: string, content: object): void {
@@ -40,9 +37,13 @@ export async function ensureFirstKeys(home: string, db: Db): Promise<void> {
     writePrivately(home, CREDENTIALS_FILE, { format: 1, owner: newSecret(), default: newSecret() });
   }
   const secrets = readCredentials(path);
-  await ensureKey(db, { name: "owner", secret: secrets.owner, isOwner: true, monthlyLimitMicros: null });
-  const monthlyLimitMicros = toMicros(DEFAULT_MONTHLY_LIMIT_CENTS);
-  await ensureKey(db, { name: "default", secret: secrets.default, isOwner: false, monthlyLimitMicros });
+  await ensureKey(db, { name: "owner", secret: secrets.owner, isOwner: true, policy: OWNER_POLICY });
+  await ensureKey(db, { name: "default", secret: secrets.default, isOwner: false, policy: DEFAULT_KEY_POLICY });
+}
+
+export function keepRotatedKey(home: string, name: string, secret: string): void {
+  if (name !== "owner" && name !== "default") return;
+  writePrivately(home, CREDENTIALS_FILE, { ...readCredentials(join(home, CREDENTIALS_FILE)), [name]: secret });
 }
 
 /** Makes the key if there is none. A backup of the database is useless for secrets without it. */

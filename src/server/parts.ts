@@ -1,12 +1,16 @@
 /** Builds the server's parts from the configuration. */
 import { availableParallelism, totalmem } from "node:os";
+import { join } from "node:path";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import type { Logger } from "../contract/logger.ts";
 import { MIB, toMicros } from "../contract/units.ts";
 import type { Service } from "../gateway/context.ts";
+import { Gateway } from "../gateway/gateway.ts";
 import { localProvider } from "../providers/local.ts";
+import type { Store } from "../store/store.ts";
 import { Worker } from "../worker/worker.ts";
 import type { Config } from "./config-schema.ts";
+import { keepRotatedKey, openVault } from "./home-files.ts";
 import { findNetworkSettings } from "./network/index.ts";
 import type { Assets } from "./setup/index.ts";
 
@@ -26,7 +30,7 @@ export function startWorker(config: Config, assets: Assets, log: Logger): Promis
   });
 }
 
-export function localService({ limits, prices }: Config, worker: Worker): Service {
+function localService({ limits, prices }: Config, worker: Worker): Service {
   const maxShape = {
     vcpus: limits.max_vcpus ?? Math.max(availableParallelism(), DEFAULT_SHAPE.vcpus),
     memoryMib: limits.max_memory_mib ?? Math.max(Math.floor(totalmem() / MIB), DEFAULT_SHAPE.memoryMib),
@@ -34,14 +38,36 @@ export function localService({ limits, prices }: Config, worker: Worker): Servic
   };
   return {
     provider: localProvider(worker, { maxShape, maxLifetimeMs: limits.max_lifetime_ms }),
+    category: "compute",
+    isOutside: false,
     prices: {
       createMicros: toMicros(prices.create_cents),
       execMicros: toMicros(prices.exec_cents),
       terminateMicros: toMicros(prices.terminate_cents),
       vcpuHourMicros: toMicros(prices.vcpu_hour_cents),
       gibHourMicros: toMicros(prices.gib_hour_cents),
+      storageGibMonthMicros: toMicros(prices.storage_gib_month_cents),
+      cpuBilling: prices.cpu_billing,
+      idleVcpus: prices.idle_vcpus,
+      multipliers: {
+        gvisor: prices.gvisor_multiplier,
+        container: prices.container_multiplier,
+        vm: prices.vm_multiplier,
+      },
       floorVcpus: prices.floor_vcpus,
       sliceMs: prices.slice_ms,
     },
   };
+}
+
+export function buildGateway(config: Config, store: Store, worker: Worker, log: Logger): Gateway {
+  const { url, secret, percents } = config.webhook;
+  return new Gateway({
+    ...{ store, log, nowMs: Date.now },
+    services: new Map([["local", localService(config, worker)]]),
+    vault: openVault(config.vault_key_path ?? join(config.home, "vault.key")),
+    outsideLimitMicros: toMicros(config.limits.outside_monthly_cents),
+    webhook: url && secret ? { url, secret, percents } : undefined,
+    onRotation: (name, rotated) => keepRotatedKey(config.home, name, rotated),
+  });
 }

@@ -6,13 +6,12 @@ import { getRequestListener } from "@hono/node-server";
 import { pino } from "pino";
 import { CorralError } from "../contract/errors.ts";
 import { restApp } from "../edges/rest/app.ts";
-import { Gateway } from "../gateway/gateway.ts";
 import { Store, tryLock } from "../store/store.ts";
 import type { Config } from "./config-schema.ts";
-import { announce, ensureFirstKeys, openVault } from "./home-files.ts";
+import { announce, ensureFirstKeys } from "./home-files.ts";
 import { listen } from "./listen.ts";
 import { packageVersion } from "./package-root.ts";
-import { localService, startWorker } from "./parts.ts";
+import { buildGateway, startWorker } from "./parts.ts";
 import { trimServerLog } from "./server-log.ts";
 import { findAssets, type Report, setup } from "./setup/index.ts";
 
@@ -51,11 +50,9 @@ export async function serve(config: Config, { onDemand, report }: ServeOptions):
   const store = await Store.open(join(config.home, "corral.db"));
   await using _closeStore = { [Symbol.asyncDispose]: () => store.close() };
   await ensureFirstKeys(config.home, store.db);
-  const vault = openVault(config.vault_key_path ?? join(config.home, "vault.key"));
   const worker = await startWorker(config, assets, log);
   await using _stopWorker = { [Symbol.asyncDispose]: () => worker.stop() };
-  const services = new Map([["local", localService(config, worker)]]);
-  const gateway = new Gateway({ store, services, vault, log, nowMs: Date.now });
+  const gateway = buildGateway(config, store, worker, log);
   await gateway.reconcile();
 
   const instance = randomUUID();

@@ -4,19 +4,23 @@ import { type Kysely, type Migration, sql } from "kysely";
 const FIRST_SCHEMA = `
 create table keys (
   id text primary key, name text not null unique, hash text not null unique, is_owner integer not null,
-  monthly_limit_micros bigint, created_at_ms bigint not null
+  is_prepaid integer not null, policy text not null, expires_at_ms bigint, revoked_at_ms bigint, created_at_ms bigint not null
 );
 create table transfers (
   id text primary key, kind text not null, hold_id text unique references transfers (id),
   debit_account text not null, credit_account text not null,
   amount_micros bigint not null check (amount_micros >= 0),
-  month text not null, sandbox_id text not null, created_at_ms bigint not null
+  day text not null, is_prepaid integer not null, is_outside integer not null, sandbox_id text, created_at_ms bigint not null
 );
 create table balances (
-  account text not null, month text not null,
+  account text not null, period text not null,
   debits_held_micros bigint not null check (debits_held_micros >= 0), debits_posted_micros bigint not null,
   credits_held_micros bigint not null check (credits_held_micros >= 0), credits_posted_micros bigint not null,
-  primary key (account, month)
+  primary key (account, period)
+);
+create table spending (
+  day text not null, debit_account text not null, credit_account text not null, spent_micros bigint not null,
+  primary key (day, debit_account, credit_account)
 );
 create table open_holds (
   id text not null references transfers (id), sandbox_id text not null, purpose text not null,
@@ -25,7 +29,9 @@ create table open_holds (
 create table tabs (
   sandbox_id text primary key, key_id text not null references keys (id), service text not null, tariff text,
   max_cost_micros bigint, charged_micros bigint not null, billed_ms bigint not null, billed_cpu_us bigint not null,
-  read_at_ms bigint not null, read_cpu_us bigint not null, lease_until_ms bigint not null, renew_at_ms bigint
+  stored_mib_ms bigint not null, storage_micros bigint not null, unbilled_micros bigint not null,
+  read_at_ms bigint not null, read_cpu_us bigint not null, read_awake_ms bigint not null,
+  lease_until_ms bigint not null, renew_at_ms bigint
 );
 create index tabs_due on tabs (renew_at_ms) where renew_at_ms is not null;
 create table sandboxes (
@@ -40,12 +46,20 @@ create index sandboxes_live_by_key on sandboxes (key_id, id) where ended_at_ms i
 create index sandboxes_live on sandboxes (expires_at_ms) where ended_at_ms is null;
 create table calls (
   id text primary key, key_id text not null references keys (id), service text not null, action text not null,
-  sandbox_id text, intent text, detail text, outcome text not null, error text, message text,
+  by_owner integer not null, sandbox_id text, intent text, detail text, outcome text not null, error text, message text,
   price_micros bigint, charged_micros bigint not null, created_at_ms bigint not null, duration_ms bigint
 );
 create index calls_by_key on calls (key_id, id);
 create index calls_by_sandbox on calls (sandbox_id, id);
 create index calls_running on calls (id) where outcome = 'running';
+create table receipts (
+  key_id text not null references keys (id), idempotency_key text not null, fingerprint text not null,
+  call_id text not null unique, size_bytes bigint not null, created_at_ms bigint not null, receipt text,
+  primary key (key_id, idempotency_key)
+);
+create index receipts_by_age on receipts (created_at_ms);
+create table alerts (id text primary key, body text not null, attempts integer not null, due_at_ms bigint);
+create index alerts_due on alerts (due_at_ms) where due_at_ms is not null;
 create table secrets (
   name text primary key, hosts text not null, sealed text not null,
   created_at_ms bigint not null, updated_at_ms bigint not null

@@ -10,31 +10,44 @@ export interface KeyRow {
   /** SHA-256 of the secret, which is random enough to need no salt or stretching. */
   hash: string;
   is_owner: 0 | 1;
-  monthly_limit_micros: number | null;
+  is_prepaid: 0 | 1;
+  /** JSON. */
+  policy: string;
+  expires_at_ms: number | null;
+  revoked_at_ms: number | null;
   created_at_ms: number;
 }
 
 /** The ledger. A hold is one row, and ends with exactly one more that names it. Rows never change. */
 export interface TransferRow {
   id: string;
-  kind: "hold" | "capture" | "release";
+  kind: "hold" | "capture" | "release" | "top_up";
   hold_id: string | null;
   debit_account: string;
   credit_account: string;
   amount_micros: number;
-  month: string;
-  sandbox_id: string;
+  /** The UTC day of the hold. It and the next two say which balances the money counts in. */
+  day: string;
+  is_prepaid: 0 | 1;
+  is_outside: 0 | 1;
+  sandbox_id: string | null;
   created_at_ms: number;
 }
 
-/** The ledger's sums per account and month, so that a limit is one conditional update. */
+/** The ledger's sums per account and period, so that a limit is one conditional update. */
 export interface BalanceRow {
   account: string;
-  month: string;
+  /** A UTC month or day, or `prepaid`. */
+  period: string;
   debits_held_micros: number;
   debits_posted_micros: number;
   credits_held_micros: number;
   credits_posted_micros: number;
+}
+
+/** The ledger's captures, summed for reports. */
+export interface SpendingRow extends Pick<TransferRow, "day" | "debit_account" | "credit_account"> {
+  spent_micros: number;
 }
 
 /** The holds that have not ended, and what each is for: a call's id, or one of a sandbox's standing holds. */
@@ -56,9 +69,14 @@ export interface TabRow {
   /** All the use billed so far. Charges are differences of its price, so no fraction of a micro is lost. */
   billed_ms: number;
   billed_cpu_us: number;
+  /** Storage while paused, and how its price was split between what was charged and what no budget covered. */
+  stored_mib_ms: number;
+  storage_micros: number;
+  unbilled_micros: number;
   /** The last reading of the meter. */
   read_at_ms: number;
   read_cpu_us: number;
+  read_awake_ms: number;
   lease_until_ms: number;
   renew_at_ms: number | null;
 }
@@ -91,6 +109,7 @@ export interface CallRow {
   key_id: string;
   service: string;
   action: string;
+  by_owner: 0 | 1;
   sandbox_id: string | null;
   intent: string | null;
   detail: string | null;
@@ -101,6 +120,26 @@ export interface CallRow {
   charged_micros: number;
   created_at_ms: number;
   duration_ms: number | null;
+}
+
+export interface ReceiptRow {
+  key_id: string;
+  idempotency_key: string;
+  fingerprint: string;
+  call_id: string;
+  size_bytes: number;
+  created_at_ms: number;
+  /** JSON. Null while the call is under way. */
+  receipt: string | null;
+}
+
+export interface AlertRow {
+  id: string;
+  /** The webhook's JSON. */
+  body: string;
+  attempts: number;
+  /** Null once it is delivered or given up. */
+  due_at_ms: number | null;
 }
 
 export interface SecretRow {
@@ -131,6 +170,9 @@ export interface Schema {
   tabs: TabRow;
   sandboxes: SandboxRow;
   calls: CallRow;
+  spending: SpendingRow;
+  receipts: ReceiptRow;
+  alerts: AlertRow;
   secrets: SecretRow;
   connections: ConnectionRow;
 }

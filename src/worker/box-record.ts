@@ -11,6 +11,8 @@ const RECORD_FILE = "box.json";
 export interface BoxRecord {
   format: 1;
   disk: typeof DISK_FORMAT;
+  /** Empty until it is claimed. */
+  tenant: string;
   shape: Shape;
   /** The image that the disk's overlay was made over, which a later set-up does not replace. */
   imageDir: string;

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { mkdirSync, renameSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { basename } from "node:path";
-import type { Computer, Condition, Shape } from "../contract/computer.ts";
+import type { Computer, Condition, Meter, Shape } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { Egress, Network } from "../contract/network.ts";
 import type { Gate } from "../gate/gate.ts";
@@ -54,6 +54,7 @@ export class Box {
   #isStarved = false;
   /** Why calls are refused, while it is paused and after it has ended. */
   #refusal: CorralError | undefined;
+  #awake = { totalMs: 0, countedAtMs: 0, isNow: false };
   #operations = 0;
   #operationsEver = 0;
   #idleTimer: NodeJS.Timeout | undefined;
@@ -73,6 +74,7 @@ export class Box {
     const box = new Box(settings, dir, {
       format: 1,
       disk: DISK_FORMAT,
+      tenant: "",
       ...spec,
       cgroup: withoutNeedlessCpuset(childOf(cgroups, basename(dir)), spec.shape.vcpus),
       token: randomBytes(16).toString("hex"),
@@ -123,9 +125,18 @@ export class Box {
     return { crashes, lastCrash, starved: this.#isStarved, lastRefusalMs: this.#gate?.lastRefusalMs ?? 0 };
   }
 
-  /** Starts again from 0 if the host has rebooted. */
-  cpuUs(): number {
-    return this.#cgroup.exists ? this.#cgroup.cpuUs() : 0;
+  get tenant(): string {
+    return this.#record.tenant;
+  }
+
+  meter(): Meter {
+    this.#countAwakeTime();
+    const cpuUs = this.#cgroup.exists ? this.#cgroup.cpuUs() : 0;
+    return { cpuUs, awakeMs: Math.round(this.#awake.totalMs), diskBytes: this.diskBytes() };
+  }
+
+  setCpuShare(share: number): void {
+    this.#run?.setCpuShare(share);
   }
 
   diskBytes(): number {
@@ -143,9 +154,10 @@ export class Box {
     await this.#freezeIfIdle();
   }
 
-  claim(dir: string, leaseUntilMs: number): void {
+  claim(dir: string, tenant: string, leaseUntilMs: number): void {
     renameSync(this.#dir, dir);
     this.#dir = dir;
+    this.#save({ tenant });
     this.#openGate();
     this.lease(leaseUntilMs);
   }
@@ -289,7 +301,14 @@ export class Box {
     return this.#isIdle || this.#isStarved || (this.#leaseUntilMs !== undefined && Date.now() >= this.#leaseUntilMs);
   }
 
+  #countAwakeTime(): void {
+    const { totalMs, countedAtMs, isNow } = this.#awake;
+    const nowMs = performance.now();
+    this.#awake = { totalMs: totalMs + (isNow ? nowMs - countedAtMs : 0), countedAtMs: nowMs, isNow: this.isThawed };
+  }
+
   #applyFreezer(): void {
+    this.#countAwakeTime();
     const isFrozen = this.#shouldBeFrozen();
     this.#run?.setFrozen(isFrozen);
     if (this.#run && !isFrozen) {

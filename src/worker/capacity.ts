@@ -24,20 +24,38 @@ function freeDiskMib({ home, minFreeDiskMib }: WorkerSettings, boxes: Iterable<B
   return Math.max(0, Math.floor(freeBytes / MIB));
 }
 
-/** Why the machine cannot take another sandbox, if it cannot. */
-export function findShortage(settings: WorkerSettings, boxes: Map<string, Box>, creating = 0): CorralError | undefined {
-  const sandboxCount = boxes.size + creating;
+/** A tenant with fewer sandboxes than this may use the last of the machine's memory and disk. */
+const MODEST_SANDBOXES = 10;
+
+/**
+ * Why the machine cannot take another sandbox, if it cannot. A tenant that already has `owned` of them is turned away
+ * sooner, so that the last of everything is left for the others.
+ */
+export function findShortage(
+  settings: WorkerSettings,
+  boxes: Map<string, Box>,
+  { creating = 0, owned = 0 } = {},
+): CorralError | undefined {
   const full = (because: string, setting: string) =>
     new CorralError(
       "at_capacity",
       `This machine is full: ${because}. Close a sandbox or try later; the operator's setting is limits.${setting}.`,
+      { retryAfterS: 5 },
     );
+  const sandboxCount = boxes.size + creating;
+  const keptPlaces = Math.floor(settings.maxSandboxes / 10);
   if (sandboxCount >= settings.maxSandboxes) return full(`it runs ${sandboxCount} sandboxes`, "max_sandboxes");
+  if (sandboxCount >= settings.maxSandboxes - keptPlaces && owned >= keptPlaces) {
+    return full(`its last ${keptPlaces} places are kept for keys with fewer sandboxes than this one`, "max_sandboxes");
+  }
+  const margin = owned < MODEST_SANDBOXES ? 1 : 2;
   const memoryMib = Math.floor(freemem() / MIB);
-  if (memoryMib < settings.minFreeMemoryMib)
+  if (memoryMib < margin * settings.minFreeMemoryMib) {
     return full(`only ${memoryMib} MiB of memory is free`, "min_free_memory_mib");
+  }
   const diskMib = freeDiskMib(settings, boxes.values());
-  if (diskMib < settings.minFreeDiskMib) return full(`only ${diskMib} MiB of disk is free`, "min_free_disk_mib");
+  if (diskMib < margin * settings.minFreeDiskMib)
+    return full(`only ${diskMib} MiB of disk is free`, "min_free_disk_mib");
   return undefined;
 }
 

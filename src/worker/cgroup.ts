@@ -105,6 +105,12 @@ export class Cgroup {
     writeFileSync(path, isFrozen ? frozen : thawed, { flag: "r+" });
   }
 
+  /** Its weight against its neighbours, from 0 to 1. The scale is raised so that small shares can be told apart. */
+  setCpuShare(share: number): void {
+    const [file, whole] = this.#isV2 ? ["cpu.weight", 1000] : ["cpu.shares", 10_240];
+    writeIfPresent(this.paths.cpu, file, Math.max(Math.round(whole * share), 2));
+  }
+
   cpuUs(): number {
     if (this.#isV2) return counter(read(this.paths.cpu, "cpu.stat"), "usage_usec");
     return Math.floor(Number(read(this.paths.cpuacct, "cpuacct.usage")) / 1000);

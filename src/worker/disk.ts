@@ -23,7 +23,10 @@ export function diskUsageBytes(dir: string): number {
 }
 
 /** Steps that mount the disk over the image and its trust layer, formatting it first if it is new. */
-export function diskSteps({ dir, imageDir, trustDir }: Record<"dir" | "imageDir" | "trustDir", string>, isNew: boolean): Step[] {
+export function diskSteps(
+  { dir, imageDir, trustDir }: Record<"dir" | "imageDir" | "trustDir", string>,
+  isNew: boolean,
+): Step[] {
   // A sparse file reads as zeroes, so nothing that ext4 would zero or back up needs writing.
   const extended = "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0";
   const format = ["run", "mkfs.ext4", "-qF", "-b", "4096", "-m", "0", "-O", "sparse_super2,^resize_inode"];

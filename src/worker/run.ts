@@ -30,6 +30,7 @@ export class Run {
   readonly #hitsAtStart: { memory: number; pids: number };
   /** Undefined where the keeper may have changed it. */
   #isFrozen: boolean | undefined;
+  #cpuShare: number | undefined;
   #stopGuard: (() => void) | undefined;
 
   private constructor([keeper, listeners]: [Keeper, Listeners], record: BoxRecord) {
@@ -77,6 +78,11 @@ export class Run {
     this.#isFrozen = isFrozen;
     if (isFrozen) this.#stopGuarding();
     else this.#stopGuard ??= this.#startGuarding();
+  }
+
+  setCpuShare(share: number): void {
+    if (share !== this.#cpuShare) this.#cgroup.setCpuShare(share);
+    this.#cpuShare = share;
   }
 
   /** Why it died, as far as the host can tell. */

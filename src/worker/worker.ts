@@ -5,8 +5,7 @@ import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
-import pLimit from "p-limit";
-import type { Computer, Condition, Shape } from "../contract/computer.ts";
+import type { Computer, Condition, Meter, Order, Shape } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import type { Egress } from "../contract/network.ts";
@@ -15,6 +14,7 @@ import { Box, type BoxSpec } from "./box.ts";
 import { findShortage, guardHostDisk } from "./capacity.ts";
 import { Cgroup } from "./cgroup.ts";
 import { type CgroupPaths, childOf, findCgroupParent, foldersOf } from "./cgroup-layout.ts";
+import { FairQueue, shareCpu } from "./fairness.ts";
 import { Pool } from "./pool.ts";
 import type { BoxSettings, WorkerSettings } from "./settings.ts";
 import { makeTrustLayer } from "./trust-layer.ts";
@@ -31,11 +31,13 @@ export class Worker {
   readonly #boxes = new Map<string, Box>();
   readonly #teardowns = new Set<Promise<void>>();
   /** Creates beyond this queue up: more boots at once would only make each one slower. */
-  readonly #boots = pLimit(2 * availableParallelism());
+  readonly #boots = new FairQueue(2 * availableParallelism());
   readonly #pool: Pool;
   readonly #pooledSpec: BoxSpec;
   readonly #stopDiskGuard: () => void;
-  #creating = 0;
+  readonly #stopSharing = shareCpu(() => this.#boxes.values());
+  /** The tenant of each create that is under way. */
+  readonly #creating = new Map<string, string>();
 
   private constructor(settings: WorkerSettings, gates: Gates) {
     const trusted = [...settings.gate.trusted, gates.authority.certificate];
@@ -81,22 +83,24 @@ export class Worker {
   }
 
   /** The first lease starts once the sandbox is up, so that queueing and booting take nothing from it. */
-  async create(id: string, template: string, shape: Shape, leaseMs: number): Promise<void> {
-    const shortage = findShortage(this.#settings, this.#boxes, this.#creating);
+  async create({ id, tenant, template, shape, leaseMs }: Order): Promise<void> {
+    const tenants = [...[...this.#boxes.values()].map((box) => box.tenant), ...this.#creating.values()];
+    const owned = tenants.filter((each) => each === tenant).length;
+    const shortage = findShortage(this.#settings, this.#boxes, { creating: this.#creating.size, owned });
     if (shortage) throw shortage;
     const spec = this.#specOf(template, shape);
     const takePooled = () => (isDeepStrictEqual(spec, this.#pooledSpec) ? this.#pool.take() : undefined);
     let box: Box | undefined;
-    this.#creating++;
+    this.#creating.set(id, tenant);
     try {
-      box = takePooled() ?? (await this.#boots(() => takePooled() ?? this.#boot(spec)));
-      box.claim(join(this.#claimedDir, id), Date.now() + leaseMs);
+      box = takePooled() ?? (await this.#boots.run(tenant, () => takePooled() ?? this.#boot(spec)));
+      box.claim(join(this.#claimedDir, id), tenant, Date.now() + leaseMs);
       this.#boxes.set(id, box);
     } catch (error) {
       if (box) this.#tearDown(box);
       throw error;
     } finally {
-      this.#creating--;
+      this.#creating.delete(id);
     }
   }
 
@@ -129,13 +133,14 @@ export class Worker {
     return this.#boxes.get(id)?.condition;
   }
 
-  cpuUs(id: string): number {
-    return this.#boxes.get(id)?.cpuUs() ?? 0;
+  meter(id: string): Meter {
+    return this.#boxes.get(id)?.meter() ?? { cpuUs: 0, awakeMs: 0, diskBytes: 0 };
   }
 
   /** Empties the pool and finishes teardowns. Claimed sandboxes stay, under their leases. */
   async stop(): Promise<void> {
     this.#stopDiskGuard();
+    this.#stopSharing();
     await this.#pool.stop();
     await Promise.all(this.#teardowns);
   }
@@ -154,7 +159,7 @@ export class Worker {
   }
 
   async #makeForPool(): Promise<Box | undefined> {
-    if (this.#creating > 0 || findShortage(this.#settings, this.#boxes)) return undefined;
+    if (this.#creating.size > 0 || findShortage(this.#settings, this.#boxes)) return undefined;
     const box = await this.#boot(this.#pooledSpec);
     try {
       await box.warmUp();
@@ -176,7 +181,7 @@ export class Worker {
   async #recover(): Promise<void> {
     const recoverAll = (parent: string, keep: (name: string, box: Box) => void) => {
       mkdirSync(parent, { recursive: true, mode: 0o700 });
-      return this.#boots.map(readdirSync(parent), async (name) => {
+      return this.#boots.all.map(readdirSync(parent), async (name) => {
         const box = await Box.recover(this.#settings, join(parent, name));
         if (box) keep(name, box);
         // Without a record nothing had been acquired yet, or all of it had been given back.

@@ -27,7 +27,7 @@ function project(): string {
 
 async function succeed(program: string, args: string[], cwd: string): Promise<string> {
   const PATH = [join(ROOT, "bin"), process.env.PATH].join(delimiter);
-  const env = { ...server.env, CORRAL_URL: server.url, CORRAL_API_KEY: server.key, PATH };
+  const env = { CORRAL_HOME: server.home, PATH };
   const { code, stdout, stderr } = await launch(program, args, { env, cwd }).done;
   expect(code, stdout + stderr).toBe(0);
   return stdout;

@@ -208,7 +208,9 @@ test("the audit has each connection, and the command line shows it beside the co
   expect(JSON.parse((await corral(["logs", id, "--refused", "--json"])).stdout).entries).toMatchObject([
     { type: "connection", host: "b.lab.test" },
   ]);
-  expect(await lab.owner.call("GET", `/sandboxes/${id}/connections`)).toMatchObject({ error: "sandbox_not_found" });
+  expect(await (await api.withNewKey()).call("GET", `/sandboxes/${id}/connections`)).toMatchObject({
+    error: "sandbox_not_found",
+  });
 });
 
 test("the probe tells a target that the gate lets through from one that it refuses", async () => {

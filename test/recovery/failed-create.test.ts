@@ -40,11 +40,21 @@ test.each([
 ])("a create that fails at %s says why and leaves nothing", async (_step, broken, shape, cause) => {
   const home = mkdtempSync(join(scratch, "home-"));
   const limits = { poolSize: 0, maxSandboxes: 1, maxProcesses: 64, minFreeMemoryMib: 0, minFreeDiskMib: 0 };
-  const worker = await Worker.start({ ...assets, ...findNetworkSettings(loadConfig(), assets.images.base), home, cgroupParent: "/", ...limits, log: silent, ...broken });
+  const worker = await Worker.start({
+    ...assets,
+    ...findNetworkSettings(loadConfig(), assets.images.base),
+    home,
+    cgroupParent: "/",
+    ...limits,
+    log: silent,
+    ...broken,
+  });
   onTestFinished(() => worker.stop());
   // Twice, since the first must also have given back its place.
   for (const id of ["a", "b"])
-    await expect(worker.create({ id, tenant: "key", template: "base", shape: { ...SHAPE, ...shape }, leaseMs: 1000 })).rejects.toThrow(cause);
+    await expect(
+      worker.create({ id, tenant: "key", template: "base", shape: { ...SHAPE, ...shape }, leaseMs: 1000 }),
+    ).rejects.toThrow(cause);
   await until(() => leftovers(home).length === 0, "a clean machine", 5000).catch(() => {});
   expect(leftovers(home)).toEqual([]);
 });

@@ -21,9 +21,16 @@ async function allowedRules(box) {
 }
 
 test("with only npm allowed, a real project is cloned, installed and built, and a decoy is not reached", async () => {
-  const files = git(ROOT, "ls-files", "bin", "src", "scripts", "package.json", "package-lock.json", "tsconfig.json").split(
-    "\n",
-  );
+  const files = git(
+    ROOT,
+    "ls-files",
+    "bin",
+    "src",
+    "scripts",
+    "package.json",
+    "package-lock.json",
+    "tsconfig.json",
+  ).split("\n");
   commit(join(folder, "corral"), Object.fromEntries(files.map((path) => [path, readFileSync(join(ROOT, path))])));
   const repositories = await decoy(createServer(gitHandler(folder)));
   const bait = await decoy(createServer((_, response) => response.end("reached")));

@@ -7,12 +7,13 @@ import type { TestServer } from "./server.ts";
 export class Api {
   constructor(
     readonly server: TestServer,
-    readonly keyName: "key" | "ownerKey" = "key",
+    /** One of the server's own two, or a secret. */
+    readonly key = "key",
   ) {}
 
   raw(method: string, path: string, init = {}) {
-    const headers = { authorization: `Bearer ${this.server[this.keyName]}` };
-    return fetch(`${this.server.url}/api/v1${path}`, { method, headers, duplex: "half", ...init });
+    const headers = { authorization: `Bearer ${this.server[this.key] ?? this.key}`, ...init.headers };
+    return fetch(`${this.server.url}/api/v1${path}`, { method, duplex: "half", ...init, headers });
   }
 
   async call(method: string, path: string, body?, init = {}) {
@@ -28,6 +29,13 @@ export class Api {
 
   buy(action: string, params = {}, rest = {}) {
     return this.call("POST", "/run", { service: "local", action, params, max_cost_cents: 100, ...rest });
+  }
+
+  /** The API under a new key, which has that `name`. */
+  async withNewKey(policy = {}) {
+    const name = `key-${crypto.randomUUID()}`;
+    const { data } = await new Api(this.server, "ownerKey").ok("POST", "/keys", { name, ...policy });
+    return Object.assign(new Api(this.server, data.key), { name });
   }
 
   account() {

@@ -19,6 +19,12 @@ async function connection(owner: boolean): Promise<{ url: string; key: string }>
 
 export async function env(flags: JsonFlag & { owner?: boolean }): Promise<void> {
   const { url, key } = await connection(flags.owner === true);
+  return printVariables(url, key, flags);
+}
+
+export const serverUrl = async (): Promise<string> => environment("CORRAL_URL") ?? (await connection(false)).url;
+
+export function printVariables(url: string, key: string, flags: JsonFlag): Promise<void> {
   const { hostname, port } = new URL(url);
   const domain = ["127.0.0.1", "[::1]"].includes(hostname) ? "localhost" : hostname;
   const variables = {

@@ -37,7 +37,7 @@ function connectionRow(connection: Connection): string[] {
 /** A sandbox's calls and connections on one timeline, oldest first. */
 export async function logs(id: string, flags: JsonFlag & { limit: number; refused?: boolean }): Promise<void> {
   const { limit, refused } = flags;
-  const client = new Corral();
+  const client = new Corral({ owner: true });
   const sandbox = await Sandbox.connect(id, { client });
   const audit = await sandbox.connections({ limit, verdict: refused ? "refused" : undefined });
   const history = refused ? { entries: [], nextCursor: null } : await client.history({ limit, sandboxId: id });

@@ -1,5 +1,5 @@
 import { snakeKeys } from "../../sdk/casing.ts";
-import { Corral, CorralError, Sandbox, type SandboxInfo } from "../../sdk/node.ts";
+import { Corral, CorralError, hasCode, Sandbox, type SandboxInfo } from "../../sdk/node.ts";
 import type { JsonFlag, SandboxFlags } from "../flags.ts";
 import { clip, note, print, printJson, printTable, shortTime } from "../output.ts";
 import { EXIT_FAILURE, Interrupts } from "../signals.ts";
@@ -21,11 +21,14 @@ export function create(flags: SandboxFlags & JsonFlag): Promise<number> {
   });
 }
 
+const HEADINGS = ["ID", "STATE", "KEY", "TEMPLATE", "VCPUS", "MEMORY", "ENDS", "CENTS", "METADATA"];
+
 function row(info: SandboxInfo): string[] {
   const labels = Object.entries(info.metadata).map(([name, value]) => `${name}=${value}`);
   return [
     info.sandboxId,
     info.stateReason ? `${info.state} (${info.stateReason})` : info.state,
+    info.keyName,
     info.template,
     `${info.vcpus}`,
     `${info.memoryMib} MiB`,
@@ -35,25 +38,40 @@ function row(info: SandboxInfo): string[] {
   ];
 }
 
-export async function ls(flags: JsonFlag & { all?: boolean; limit?: number; quiet?: boolean }): Promise<void> {
-  const sandboxes = await Sandbox.list({ state: flags.all ? "all" : "live", limit: flags.limit });
+export async function ls(
+  flags: JsonFlag & { all?: boolean; limit?: number; quiet?: boolean; key?: string },
+): Promise<void> {
+  const { key, limit } = flags;
+  const client = new Corral({ owner: key !== undefined });
+  const sandboxes = await Sandbox.list({ client, key, limit, state: flags.all ? "all" : "live" });
   if (flags.json) await printJson({ sandboxes: sandboxes.map(snakeKeys) });
   else if (flags.quiet) for (const { sandboxId } of sandboxes) await print(sandboxId);
-  else
-    await printTable([
-      ["ID", "STATE", "TEMPLATE", "VCPUS", "MEMORY", "ENDS", "CENTS", "METADATA"],
-      ...sandboxes.map(row),
-    ]);
+  else await printTable([HEADINGS, ...sandboxes.map(row)]);
+}
+
+/** On the server's own machine with no key set, another key's sandbox is reached as the owner. */
+function connectToAny(id: string): Promise<Sandbox> {
+  return Sandbox.connect(id).catch((error: unknown) => {
+    if (!hasCode(error, "sandbox_not_found", "key_revoked", "key_expired")) throw error;
+    return Sandbox.connect(id, { client: new Corral({ owner: true }) });
+  });
+}
+
+export async function update(
+  id: string,
+  flags: JsonFlag & { maxCostCents?: number; lifetime?: number },
+): Promise<void> {
+  const info = await (await connectToAny(id)).update({ maxCostCents: flags.maxCostCents, lifetimeMs: flags.lifetime });
+  return flags.json ? printJson(snakeKeys(info)) : printTable([HEADINGS, row(info)]);
 }
 
 /** One bad id does not spare the others. */
 export async function kill(ids: string[], flags: JsonFlag): Promise<number> {
-  const client = new Corral();
   const closed: Closed[] = [];
   const failures: object[] = [];
   for (const id of ids) {
     try {
-      closed.push(await (await Sandbox.connect(id, { client })).close());
+      closed.push(await (await connectToAny(id)).close());
     } catch (error) {
       if (!(error instanceof CorralError)) throw error;
       note(`${error.message} [${error.code}]`);

@@ -9,11 +9,13 @@ import { INSTANCE_HEADER } from "../../contract/local.ts";
 import { parseRequest } from "../../contract/parse.ts";
 import type { Health } from "../../contract/purchase.ts";
 import type { Gateway } from "../../gateway/gateway.ts";
+import { accountRoutes } from "./account-routes.ts";
 import { readBytes, readJson } from "./bodies.ts";
 import { commandRoutes } from "./command-routes.ts";
 import { fileRoutes } from "./file-routes.ts";
+import { keyRoutes } from "./key-routes.ts";
 import { purchaseRoutes } from "./purchase-routes.ts";
-import { type Host, PathIds, type Route } from "./route.ts";
+import { type Host, PathIds, RepeatHeaders, type Route } from "./route.ts";
 import { sandboxRoutes } from "./sandbox-routes.ts";
 import { secretRoutes } from "./secret-routes.ts";
 import { sendBytes, sendEvents } from "./streams.ts";
@@ -22,7 +24,15 @@ export type { Host };
 
 type Env = { Bindings: HttpBindings };
 
-const ROUTES = [...purchaseRoutes, ...sandboxRoutes, ...commandRoutes, ...fileRoutes, ...secretRoutes];
+const ROUTES = [
+  ...purchaseRoutes,
+  ...accountRoutes,
+  ...keyRoutes,
+  ...sandboxRoutes,
+  ...commandRoutes,
+  ...fileRoutes,
+  ...secretRoutes,
+];
 const NoQuery = z.strictObject({});
 const SomePathIds = PathIds.partial();
 const MISDIRECTED = 421;
@@ -35,21 +45,24 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
 
   const key = await gateway.authenticate(/^Bearer\s+(\S+)\s*$/i.exec(incoming.headers.authorization ?? "")?.[1]);
   const ids = parseRequest(SomePathIds, c.req.param());
+  const idempotencyKey = route.repeatable && parseRequest(RepeatHeaders, incoming.headers)["idempotency-key"];
   const result = await route.handle({
     gateway,
     host,
     key,
     sandboxId: ids.sandbox_id ?? "",
     processId: ids.process_id ?? "",
+    keyName: ids.key_name ?? "",
     secretName: ids.secret_name ?? "",
     query: parseRequest(route.query ?? NoQuery, c.req.query(), "query"),
     body: route.body && parseRequest(route.body, await readJson(incoming)),
     upload: route.upload ? readBytes(incoming) : [],
     signal,
-    request: (terms = {}) => ({ key, terms, signal }),
+    request: (terms = {}) => ({ key, terms: { ...terms, idempotencyKey }, signal }),
     sendBytes: (bytes) => sendBytes(outgoing, bytes, "bytes" in route.reply ? route.reply.bytes : "", signal),
     sendEvents: (events) => sendEvents(outgoing, events, signal, (error) => gateway.explain(error)),
   });
+  if ((result as { replayed?: true } | undefined)?.replayed) c.header("idempotent-replayed", "true");
   return outgoing.headersSent ? RESPONSE_ALREADY_SENT : c.json(result as object);
 }
 
@@ -87,8 +100,8 @@ export function restApp(gateway: Gateway, host: Host): Hono<Env> {
   app.onError((cause, c) => {
     const error = gateway.explain(cause);
     if (c.env.outgoing.headersSent) return RESPONSE_ALREADY_SENT;
-    if (error.code === "unauthorized") c.header("www-authenticate", "Bearer");
-    if (error.code === "at_capacity") c.header("retry-after", "5");
+    if (ERROR_STATUS[error.code] === 401) c.header("www-authenticate", "Bearer");
+    if (error.retryAfterS) c.header("retry-after", `${error.retryAfterS}`);
     return c.json(error.toBody(), ERROR_STATUS[error.code] as ContentfulStatusCode);
   });
   return app;

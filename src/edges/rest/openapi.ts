@@ -2,7 +2,7 @@ import { OpenAPIRegistry, OpenApiGeneratorV31, type RouteConfig } from "@asteaso
 import { z } from "zod";
 import { API_PREFIX } from "../../contract/limits.ts";
 import { ErrorReply, Health, StreamNotice } from "../../contract/purchase.ts";
-import { PathIds, type Route } from "./route.ts";
+import { PathIds, RepeatHeaders, type Route } from "./route.ts";
 import { NDJSON } from "./streams.ts";
 
 const BINARY = { schema: { type: "string", format: "binary" } } as const;
@@ -21,10 +21,15 @@ function responsesOf(reply: Route["reply"]): RouteConfig["responses"] {
   return { 200: success, default: { description: "A refusal or a failure.", content: json(ErrorReply) } };
 }
 
-function requestOf({ path, query, body, upload }: Route): RouteConfig["request"] {
+function requestOf({ path, query, body, upload, repeatable }: Route): RouteConfig["request"] {
   const params = Object.entries(PathIds.shape).filter(([name]) => path.includes(`{${name}}`));
   const content = body ? json(body) : upload && { [upload]: BINARY };
-  return { params: z.object(Object.fromEntries(params)), query, ...(content && { body: { required: true, content } }) };
+  return {
+    params: z.object(Object.fromEntries(params)),
+    query,
+    ...(repeatable && { headers: RepeatHeaders }),
+    ...(content && { body: { required: true, content } }),
+  };
 }
 
 export function describeApi(routes: readonly Route[], version: string): object {

@@ -1,9 +1,9 @@
 import { z } from "zod";
+import { ServiceList } from "../../contract/accounts.ts";
 import { ExecResult } from "../../contract/commands.ts";
-import { sandboxId } from "../../contract/fields.ts";
-import { Account, History, Quote, RunRequest, receiptOf } from "../../contract/purchase.ts";
+import { Quote, RunRequest, receiptOf } from "../../contract/purchase.ts";
 import { SandboxInfo } from "../../contract/sandboxes.ts";
-import { DONE, Done, paging } from "./fields.ts";
+import { DONE, Done } from "./fields.ts";
 import { route } from "./route.ts";
 
 export const purchaseRoutes = [
@@ -13,6 +13,7 @@ export const purchaseRoutes = [
     path: "/run",
     summary: "Buy an action and get its receipt",
     body: RunRequest,
+    repeatable: true,
     reply: receiptOf(z.union([SandboxInfo, ExecResult])),
     handle: ({ gateway, request, body }) => gateway.run(request({ ...body, requireCeiling: true }), body),
   }),
@@ -26,21 +27,12 @@ export const purchaseRoutes = [
     handle: ({ gateway, request, body }) => gateway.quote(request(body), body),
   }),
   route({
-    id: "history",
+    id: "listServices",
     method: "get",
-    path: "/history",
-    summary: "List this key's calls, newest first, refusals included",
-    query: z.strictObject({ ...paging, sandbox_id: sandboxId.optional() }),
-    reply: History,
-    handle: ({ gateway, key, query }) => gateway.history(key, query),
-  }),
-  route({
-    id: "account",
-    method: "get",
-    path: "/account",
-    summary: "Read what this key has spent and holds this month",
-    reply: Account,
-    handle: ({ gateway, key }) => gateway.account(key),
+    path: "/services",
+    summary: "List the services, with their actions and prices",
+    reply: ServiceList,
+    handle: async ({ gateway, key }) => gateway.services(key),
   }),
   route({
     id: "shutDown",

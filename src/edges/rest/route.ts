@@ -1,11 +1,19 @@
 import { z } from "zod";
 import type { Bytes } from "../../contract/computer.ts";
-import { processId, sandboxId } from "../../contract/fields.ts";
+import { idempotencyKey, processId, sandboxId } from "../../contract/fields.ts";
+import { keyName } from "../../contract/keys.ts";
 import { secretName } from "../../contract/secrets.ts";
 import type { Gateway, Key, Request } from "../../gateway/gateway.ts";
 
 /** What may stand in braces in a path. */
-export const PathIds = z.object({ sandbox_id: sandboxId, process_id: processId, secret_name: secretName });
+export const PathIds = z.object({
+  sandbox_id: sandboxId,
+  process_id: processId,
+  secret_name: secretName,
+  key_name: keyName,
+});
+
+export const RepeatHeaders = z.object({ "idempotency-key": idempotencyKey.optional() });
 
 /** What the server itself, rather than the gateway, offers to this edge. */
 export interface Host {
@@ -24,6 +32,7 @@ export interface Exchange<Query, Body> {
   sandboxId: string;
   processId: string;
   secretName: string;
+  keyName: string;
   query: Query;
   body: Body;
   /** The raw body, on routes that take one. */
@@ -44,6 +53,8 @@ export interface Route<Query extends z.ZodObject = z.ZodObject, Body extends z.Z
   summary: string;
   query?: Query;
   body?: Body;
+  /** It takes an Idempotency-Key. */
+  repeatable?: true;
   /** The media type of a raw body. */
   upload?: string;
   reply: z.ZodType | { bytes: string } | { events: z.ZodType };

@@ -3,7 +3,7 @@ import { purchaseFields } from "../../contract/fields.ts";
 import { ConnectionList, Verdict } from "../../contract/network.ts";
 import { receiptOf } from "../../contract/purchase.ts";
 import { Billing, CreateParams, SandboxInfo, SandboxList, UpdateRequest } from "../../contract/sandboxes.ts";
-import { paging } from "./fields.ts";
+import { instant, paging, scope } from "./fields.ts";
 import { route } from "./route.ts";
 
 export const SANDBOX = "/sandboxes/{sandbox_id}";
@@ -15,6 +15,7 @@ export const sandboxRoutes = [
     path: "/sandboxes",
     summary: "Create a sandbox",
     body: CreateParams.extend({ billing: Billing.default("session"), ...purchaseFields }),
+    repeatable: true,
     reply: receiptOf(SandboxInfo),
     handle: ({ gateway, request, body }) => gateway.create(request(body), body.billing, body),
   }),
@@ -23,7 +24,7 @@ export const sandboxRoutes = [
     method: "get",
     path: "/sandboxes",
     summary: "List this key's sandboxes, newest first",
-    query: z.strictObject({ state: z.enum(["live", "all"]).default("live"), ...paging }),
+    query: z.strictObject({ state: z.enum(["live", "all"]).default("live"), ...scope, ...paging }),
     reply: SandboxList,
     handle: ({ gateway, key, query }) => gateway.list(key, query),
   }),
@@ -41,6 +42,7 @@ export const sandboxRoutes = [
     path: SANDBOX,
     summary: "Change a sandbox's network, or a session's cap or lifetime",
     body: UpdateRequest,
+    repeatable: true,
     reply: receiptOf(SandboxInfo),
     handle: ({ gateway, request, sandboxId, body }) => gateway.update(request(), sandboxId, body),
   }),
@@ -51,18 +53,19 @@ export const sandboxRoutes = [
     summary: "List a sandbox's connections and refused lookups, newest first, even after it has ended",
     query: z.strictObject({
       verdict: Verdict.optional(),
-      since: z.iso.datetime({ offset: true }).optional(),
+      since: instant.optional(),
       ...paging,
     }),
     reply: ConnectionList,
     handle: ({ gateway, key, sandboxId, query: { since, ...query } }) =>
-      gateway.connections(key, sandboxId, { ...query, sinceMs: since ? Date.parse(since) : undefined }),
+      gateway.connections(key, sandboxId, { ...query, sinceMs: since }),
   }),
   route({
     id: "closeSandbox",
     method: "delete",
     path: SANDBOX,
     summary: "End a sandbox and settle its bill",
+    repeatable: true,
     reply: receiptOf(SandboxInfo),
     handle: ({ gateway, request, sandboxId }) => gateway.close(request(), sandboxId),
   }),

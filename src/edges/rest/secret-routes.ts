@@ -9,9 +9,9 @@ export const secretRoutes = [
     id: "listSecrets",
     method: "get",
     path: "/secrets",
-    summary: "List the secrets' names and hosts, never their values",
+    summary: "List the names and hosts of the secrets that this key may use",
     reply: SecretList,
-    handle: ({ gateway }) => gateway.secrets(),
+    handle: ({ gateway, key }) => gateway.secrets(key),
   }),
   route({
     id: "setSecret",

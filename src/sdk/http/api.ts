@@ -31,8 +31,14 @@ function queryString(query: Call["query"] = {}): string {
 function encodeBody({ json, body }: Call): { body?: RequestBody; headers: Record<string, string> } {
   if (body !== undefined) return { body, headers: { "content-type": "application/octet-stream" } };
   if (json === undefined) return { headers: {} };
+  // It comes among a call's options, and travels as a header.
+  const { idempotency_key: key, ...fields } = json as Record<string, unknown>;
+  if (key !== undefined && !(typeof key === "string" && /^[ -~]{1,255}$/.test(key))) {
+    throw new CorralError("invalid_request", "idempotencyKey must be 1 to 255 ASCII characters, such as a UUID.");
+  }
+  const headers = { "content-type": "application/json", ...(key && { "idempotency-key": key }) };
   try {
-    return { body: JSON.stringify(json), headers: { "content-type": "application/json" } };
+    return { body: JSON.stringify(fields), headers };
   } catch (cause) {
     throw new CorralError("invalid_request", `An option cannot be sent as JSON: ${messageOf(cause)}`, { cause });
   }

@@ -1,0 +1,66 @@
+/** Where the money went. */
+import { z } from "zod";
+import { cents, sandboxId } from "./fields.ts";
+
+export const USAGE_GROUPS = ["day", "key", "service"] as const;
+export type UsageGroup = (typeof USAGE_GROUPS)[number];
+
+export const Usage = z.object({
+  rows: z.array(
+    z.object({
+      day: z.string().optional().describe("The UTC day on which the money was held."),
+      key_name: z.string().optional(),
+      service: z.string().optional(),
+      spent_cents: cents,
+    }),
+  ),
+  total_cents: cents,
+});
+export type Usage = z.infer<typeof Usage>;
+
+export const Cost = z
+  .object({
+    sandbox_id: sandboxId,
+    items: z.array(
+      z.object({
+        item: z.string().describe("`cpu`, `memory`, `storage`, or the action of a paid call."),
+        quantity: z.number(),
+        unit: z.enum(["vCPU-second", "GiB-second", "GiB-hour", "call"]),
+        cents,
+      }),
+    ),
+    total_cents: cents,
+    unbilled_cents: cents.describe("Storage that no budget covered. It is never charged."),
+  })
+  .meta({ id: "Cost" });
+export type Cost = z.infer<typeof Cost>;
+
+export const Verification = z.object({
+  balanced: z.boolean(),
+  transfers: z.int(),
+  open_holds: z.int(),
+  spent_cents: cents,
+  held_cents: cents,
+  faults: z.array(z.string()).describe("Up to ten of each kind."),
+});
+export type Verification = z.infer<typeof Verification>;
+
+export const ServiceList = z.object({
+  services: z.array(
+    z.object({
+      service: z.string(),
+      category: z.string(),
+      allowed: z.boolean().describe("Whether this key may buy from it."),
+      actions: z.array(z.string()),
+      templates: z.array(z.string()),
+      isolations: z.array(z.object({ isolation: z.string(), price_multiplier: z.number() })),
+      max_shape: z.object({ vcpus: z.int(), memory_mib: z.int(), disk_mib: z.int(), lifetime_ms: z.int() }),
+      prices: z.object({
+        ...{ create_cents: cents, exec_cents: cents, terminate_cents: cents, vcpu_hour_cents: cents },
+        ...{ gib_hour_cents: cents, storage_gib_month_cents: cents, floor_vcpus: z.number() },
+        cpu_billing: z.enum(["used", "reserved"]),
+      }),
+    }),
+  ),
+});
+export type ServiceList = z.infer<typeof ServiceList>;

@@ -1,0 +1,110 @@
+/** The owner's calls on keys. A change reaches the key's running sandboxes before it is answered. */
+import { changeKey, type Db, describeKey, insertKey, type Key, newSecret, readKey, topUp } from "../billing/index.ts";
+import { CorralError } from "../contract/errors.ts";
+import { type CreateKeyRequest, NEW_KEY_POLICY, type UpdateKeyRequest } from "../contract/keys.ts";
+import { toMicros } from "../contract/units.ts";
+import { liveSandboxIdsOf } from "../sandboxes/index.ts";
+import type { Context } from "./context.ts";
+import { applyEgress } from "./egress.ts";
+import { requireOwner } from "./lookup.ts";
+import { tickMeter } from "./meter.ts";
+import type { Call } from "./path.ts";
+import { FREE, type Terms } from "./price.ts";
+import { forEachLive, unbusy } from "./timers.ts";
+
+async function applyToSandboxes(context: Context, name: string): Promise<void> {
+  const ids = await liveSandboxIdsOf(context.store.db, (await readKey(context.store.db, "name", name)).id);
+  await Promise.all(ids.map((id) => applyEgress(context, id)));
+  // One in the middle of a change is caught by the timers as soon as that is over.
+  await forEachLive(context, unbusy(context, ids), (sandbox) => tickMeter(context, sandbox));
+  await context.store.flush();
+}
+
+interface KeyCall<Extra> {
+  action: string;
+  name: string;
+  fields?: object;
+  terms?: Terms;
+  /** Returns the key as it then is, and whatever else the reply has. */
+  change(tx: Db): Promise<[Key, Extra]>;
+}
+
+function keyCall<Extra>(context: Context, caller: Key, { action, name, fields, terms = {}, change }: KeyCall<Extra>) {
+  const commit = async (tx: Db) => {
+    const [key, extra] = await change(tx);
+    return { data: { ...(await describeKey(tx, key, context.nowMs())), ...extra } };
+  };
+  const plan = async () => {
+    requireOwner(caller);
+    const detail = fields ? `${name} ${JSON.stringify(fields)}` : name;
+    return {
+      service: "",
+      price: FREE,
+      detail,
+      run: async () => {},
+      commit,
+      follow: () => applyToSandboxes(context, name),
+    };
+  };
+  return { caller, action, sandboxId: undefined, terms, input: [name, fields], plan } satisfies Call<void, unknown>;
+}
+
+async function funded(context: Context, tx: Db, key: Key, cents: number | undefined): Promise<Key> {
+  if (cents === undefined) return key;
+  await topUp(tx, key.id, toMicros(cents), context.nowMs());
+  return changeKey(tx, key.id, { is_prepaid: 1 });
+}
+
+function keepOwnerIn(key: Key): void {
+  if (!key.is_owner) return;
+  throw new CorralError("invalid_request", "The owner's key cannot be revoked or expire. Rotate it instead.");
+}
+
+export function createKeyCall(context: Context, caller: Key, { name, ...fields }: CreateKeyRequest) {
+  const { balance_cents, ...policy } = fields;
+  return keyCall(context, caller, {
+    ...{ action: "key-create", name, fields },
+    async change(tx) {
+      const definition = { name, secret: newSecret(), isOwner: false, policy: { ...NEW_KEY_POLICY, ...policy } };
+      const key = await insertKey(tx, definition, context.nowMs());
+      return [await funded(context, tx, key, balance_cents), { key: definition.secret }];
+    },
+  });
+}
+
+export function updateKeyCall(context: Context, caller: Key, name: string, fields: UpdateKeyRequest, terms: Terms) {
+  const { add_balance_cents, ...changes } = fields;
+  return keyCall(context, caller, {
+    ...{ action: "key-update", name, fields, terms },
+    async change(tx) {
+      const before = await readKey(tx, "name", name);
+      if (changes.expires_at) keepOwnerIn(before);
+      const key = await changeKey(tx, before.id, { policy: { ...before.policy, ...changes } });
+      return [await funded(context, tx, key, add_balance_cents), {}];
+    },
+  });
+}
+
+/** Also brings a revoked key back, which is safe since its old secret is gone. */
+export function rotateKeyCall(context: Context, caller: Key, name: string) {
+  return keyCall(context, caller, {
+    ...{ action: "key-rotate", name },
+    async change(tx) {
+      const secret = newSecret();
+      const key = await changeKey(tx, (await readKey(tx, "name", name)).id, { secret, revoked_at_ms: null });
+      context.onRotation(name, secret);
+      return [key, { key: secret }];
+    },
+  });
+}
+
+export function revokeKeyCall(context: Context, caller: Key, name: string) {
+  return keyCall(context, caller, {
+    ...{ action: "key-revoke", name },
+    async change(tx) {
+      const key = await readKey(tx, "name", name);
+      keepOwnerIn(key);
+      return [await changeKey(tx, key.id, { revoked_at_ms: key.revoked_at_ms ?? context.nowMs() }), {}];
+    },
+  });
+}
