@@ -6,9 +6,18 @@ import { type Assets, findAssets, setup } from "../src/server/setup/index.ts";
 import { idle, streams } from "./footprint.ts";
 import { gate } from "./gate.ts";
 import { latency } from "./latency.ts";
+import { ledger } from "./ledger.ts";
+import { meter } from "./meter.ts";
 import { Report } from "./report.ts";
 
-const SUITES: Record<string, (report: Report, assets: Assets) => Promise<void>> = { latency, idle, streams, gate };
+const SUITES: Record<string, (report: Report, assets: Assets) => Promise<void>> = {
+  latency,
+  idle,
+  streams,
+  gate,
+  ledger,
+  meter,
+};
 
 function stop(message: string): never {
   console.error(message);

@@ -40,6 +40,9 @@ export interface CommandFlags {
   env?: Record<string, string>;
 }
 
+/** Commander drops a null, so a lifted limit travels as this word. */
+export const NONE = "none";
+
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
 export function duration(text: string): number {

@@ -1,12 +1,10 @@
 /** The commands on keys and spending, and their flags. */
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { amount, commaList, denyFlag, duration, jsonFlag, wholeNumber } from "./flags.ts";
+import { amount, commaList, denyFlag, duration, jsonFlag, NONE, wholeNumber } from "./flags.ts";
 
 const billing = () => import("./commands/billing.ts");
 const keys = () => import("./commands/keys.ts");
 
-/** Commander drops a null, so a lifted limit travels as this word. */
-export const NONE = "none";
 const isNone = (text: string) => text.trim().toLowerCase() === NONE;
 const orNone =
   <Value>(parse: (text: string) => Value) =>

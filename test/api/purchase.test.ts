@@ -172,7 +172,7 @@ describe("a session", () => {
 describe("keys", () => {
   test("never see each other's sandboxes or history", async () => {
     for (const [mine, other] of [
-      [api, owner],
+      [api, await api.withNewKey()],
       [owner, api],
     ]) {
       const box = await mine.sandbox({ files: { secret: "x" } });

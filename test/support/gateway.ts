@@ -1,8 +1,8 @@
-import { mkdtempSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { ensureKey, newSecret } from "../../src/billing/keys.ts";
+import { ensureKey, listKeys, newSecret, OWNER_POLICY } from "../../src/billing/keys.ts";
 import { CorralError } from "../../src/contract/errors.ts";
 import { Gateway } from "../../src/gateway/gateway.ts";
 import { Vault } from "../../src/secrets/vault.ts";
@@ -14,7 +14,11 @@ export const PRICES = {
   terminateMicros: 10_000,
   vcpuHourMicros: 25_000,
   gibHourMicros: 7500,
+  storageGibMonthMicros: 90_000,
+  cpuBilling: "used",
   floorVcpus: 0.05,
+  idleVcpus: 0.04,
+  multipliers: { gvisor: 1, container: 0.5, vm: 2 },
   sliceMs: 30_000,
 };
 
@@ -22,7 +26,7 @@ export const PRICES = {
 class ModelProvider {
   capabilities = {
     templates: ["base"],
-    isolations: ["gvisor"],
+    isolations: ["gvisor", "container", "vm"],
     maxShape: { vcpus: 64, memoryMib: 1e6, diskMib: 1e6 },
     maxLifetimeMs: 1e11,
   };
@@ -30,6 +34,7 @@ class ModelProvider {
   /** What the next create or command does: work, fail, or never return, as when the server dies in it. */
   next: "work" | "fail" | "hang" = "work";
   onHang = () => {};
+  commandsRun = 0;
 
   constructor(readonly nowMs: () => number) {}
 
@@ -41,7 +46,7 @@ class ModelProvider {
   }
 
   async create({ id, leaseMs }) {
-    this.boxes.set(id, { leaseUntilMs: this.nowMs() + leaseMs, cpuUs: 0 });
+    this.boxes.set(id, { leaseUntilMs: this.nowMs() + leaseMs, cpuUs: 0, awakeMs: 0, diskBytes: 50 * 2 ** 30 });
     await this.#attempt();
   }
 
@@ -51,48 +56,61 @@ class ModelProvider {
   ids = async () => [...this.boxes.keys()];
   condition = async (id) =>
     this.boxes.has(id) ? { crashes: 0, lastCrash: null, starved: false, lastRefusalMs: 0 } : undefined;
-  cpuUs = async (id) => this.boxes.get(id)?.cpuUs ?? 0;
-  setEgress = async () => {};
+  meter = async (id) => ({ cpuUs: 0, awakeMs: 0, diskBytes: 0, ...this.boxes.get(id) });
+  setEgress = async (id, egress) => void Object.assign(this.boxes.get(id) ?? {}, { egress });
   collectConnections = async () => [];
   computer = () => ({
     commands: {
       run: async () => {
         await this.#attempt();
+        this.commandsRun++;
         return { status: { exit_code: 0 }, stdout: Buffer.alloc(0), stderr: Buffer.alloc(0), truncated: false };
       },
     },
   });
 }
 
-/** The real gateway, ledger and database, under a clock that the test moves. */
-export async function modelledGateway({ monthlyLimitMicros = null, startMs = Date.UTC(2027, 0, 15) } = {}) {
-  const folder = mkdtempSync(join(tmpdir(), "corral-model-"));
+/** The real gateway, ledger and database, under a clock that the test moves. `hosted` is an outside service. */
+export async function modelledGateway({ policy = {}, prices = {}, startMs = Date.UTC(2027, 0, 15), ...options } = {}) {
+  const folder = mkdtempSync(join(existsSync("/dev/shm") ? "/dev/shm" : tmpdir(), "corral-model-"));
   const store = await Store.open(join(folder, "corral.db"));
-  const secret = newSecret();
-  await ensureKey(store.db, { name: "agent", secret, isOwner: false, monthlyLimitMicros });
+  const ownerSecret = newSecret();
+  await ensureKey(store.db, { name: "owner", secret: ownerSecret, isOwner: true, policy: OWNER_POLICY });
   const errors = [];
   const log = { debug() {}, info() {}, warn() {}, error: ({ err }) => errors.push(err) };
   const provider = new ModelProvider(() => model.nowMs);
-  const services = new Map([["local", { provider, prices: PRICES }]]);
-  const newGateway = () =>
-    new Gateway({ store, services, vault: new Vault(Buffer.alloc(32)), log, nowMs: () => model.nowMs });
+  const local = { provider, category: "compute", isOutside: false, prices: { ...PRICES, ...prices } };
+  const services = new Map(Object.entries({ local, hosted: { ...local, isOutside: true } }));
+  const parts = { store, services, log, vault: new Vault(Buffer.alloc(32)), outsideLimitMicros: 1e9, onRotation() {} };
+  const newGateway = () => new Gateway({ ...parts, ...options, nowMs: () => model.nowMs });
   const model = {
     store,
     provider,
     nowMs: startMs,
+    latestMs: startMs,
     gateway: newGateway(),
-    key: undefined,
-    request: (terms = {}) => ({ key: model.key, terms, signal: new AbortController().signal }),
+    request: (terms = {}, key = model.key) => ({ key, terms, signal: new AbortController().signal }),
+    async addKey(name, rules) {
+      const { data } = await model.gateway.books.createKey(model.owner, { name, monthly_limit_cents: null, ...rules });
+      return model.gateway.authenticate(data.key);
+    },
+    async changeKey(changes) {
+      await model.gateway.books.updateKey(model.request({}, model.owner), "agent", changes);
+      [model.key] = await listKeys(store.db);
+    },
     async restart() {
       model.gateway = newGateway();
       await model.gateway.reconcile();
     },
-    /** Sandboxes use `busyVcpus` for as long as their leases last. */
+    /** Sandboxes use `busyVcpus` for as long as their leases last, and their runtime burns a little more. */
     pass(ms, busyVcpus = 0) {
       for (const box of provider.boxes.values()) {
-        box.cpuUs += Math.floor(Math.max(Math.min(box.leaseUntilMs - model.nowMs, ms), 0) * 1000 * busyVcpus);
+        const awakeMs = Math.max(Math.min(box.leaseUntilMs - model.nowMs, ms), 0);
+        box.awakeMs += awakeMs;
+        box.cpuUs += awakeMs * 1000 * busyVcpus + awakeMs * 40;
       }
       model.nowMs += ms;
+      model.latestMs = Math.max(model.latestMs, model.nowMs);
     },
     async [Symbol.asyncDispose]() {
       await store.close();
@@ -100,18 +118,17 @@ export async function modelledGateway({ monthlyLimitMicros = null, startMs = Dat
       expect(errors).toEqual([]);
     },
   };
-  model.key = await model.gateway.authenticate(secret);
+  model.owner = await model.gateway.authenticate(ownerSecret);
+  model.key = await model.addKey("agent", policy);
   return model;
 }
 
 const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
 
 /** Everything that must hold of the books at every moment, worked out afresh from the ledger's rows. */
-export async function expectSoundBooks({ store, provider, nowMs, key }) {
+export async function expectSoundBooks({ store, provider, latestMs, gateway, owner, key }) {
   const all = (table) => store.db.selectFrom(table).selectAll().execute();
-  const [transfers, balances, tabs, sandboxes] = await Promise.all(
-    ["transfers", "balances", "tabs", "sandboxes"].map(all),
-  );
+  const [transfers, tabs, sandboxes] = await Promise.all(["transfers", "tabs", "sandboxes"].map(all));
   const endings = new Map(transfers.filter((row) => row.hold_id).map((row) => [row.hold_id, row]));
   const holds = transfers.filter((row) => row.kind === "hold");
   const open = holds.filter((hold) => !endings.has(hold.id));
@@ -119,22 +136,21 @@ export async function expectSoundBooks({ store, provider, nowMs, key }) {
   for (const hold of holds) expect(endings.get(hold.id)?.amount_micros ?? 0).toBeLessThanOrEqual(hold.amount_micros);
   expect((await all("open_holds")).map(({ id }) => id).sort()).toEqual(open.map(({ id }) => id).sort());
 
-  for (const { account, month, ...totals } of balances) {
-    const of = (rows, side) =>
+  expect((await gateway.books.verify(owner)).faults).toEqual([]);
+
+  const committed = [...open, ...captures];
+  const { daily_limit_cents, monthly_limit_cents } = key.policy;
+  for (const { day } of committed) {
+    const centsIn = (period) =>
       sum(
-        rows.filter((row) => row[side] === account && row.month === month),
+        committed.filter((row) => row.day.startsWith(period)),
         "amount_micros",
-      );
-    expect(totals).toEqual({
-      debits_held_micros: of(open, "debit_account"),
-      debits_posted_micros: of(captures, "debit_account"),
-      credits_held_micros: of(open, "credit_account"),
-      credits_posted_micros: of(captures, "credit_account"),
-    });
-    expect(totals.debits_held_micros + totals.debits_posted_micros).toBeLessThanOrEqual(
-      key.monthly_limit_micros ?? Infinity,
-    );
+      ) / 10_000;
+    expect(centsIn(day)).toBeLessThanOrEqual(daily_limit_cents ?? Infinity);
+    expect(centsIn(day.slice(0, 7))).toBeLessThanOrEqual(monthly_limit_cents ?? Infinity);
   }
+  const topUps = transfers.filter((row) => row.kind === "top_up");
+  if (key.is_prepaid) expect(sum(committed, "amount_micros")).toBeLessThanOrEqual(sum(topUps, "amount_micros"));
 
   for (const tab of tabs) {
     const sandbox = sandboxes.find(({ id }) => id === tab.sandbox_id);
@@ -146,13 +162,13 @@ export async function expectSoundBooks({ store, provider, nowMs, key }) {
     expect(tab.charged_micros).toBe(of(captures));
     expect(of(captures) + of(open)).toBeLessThanOrEqual(tab.max_cost_micros ?? Infinity);
     expect(provider.boxes.has(sandbox.id)).toBe(sandbox.state !== "ended");
-    if (sandbox.state !== "running") expect(of(open)).toBe(0);
+    if (sandbox.state === "ended" || (sandbox.state === "paused" && tab.tariff)) expect(of(open)).toBe(0);
     const leaseUntilMs = provider.boxes.get(sandbox.id)?.leaseUntilMs ?? 0;
-    expect(leaseUntilMs).toBeLessThanOrEqual(sandbox.expires_at_ms);
+    expect(leaseUntilMs).toBeLessThanOrEqual(sandbox.state === "running" ? sandbox.expires_at_ms : 0);
     if (sandbox.billing === "session") {
       const microsPerMs =
         (sandbox.vcpus * PRICES.vcpuHourMicros + (sandbox.memory_mib / 1024) * PRICES.gibHourMicros) / 3_600_000;
-      expect((leaseUntilMs - nowMs) * microsPerMs).toBeLessThanOrEqual(of(open) + 1e-6);
+      expect((leaseUntilMs - latestMs) * microsPerMs).toBeLessThanOrEqual(of(open) + 1e-6);
     }
   }
   if (sandboxes.every(({ state }) => state === "ended")) {

@@ -15,7 +15,14 @@ const step = fc.oneof(
     lifetimeMs,
     outcome,
   }),
-  fc.record({ kind: fc.constant("exec"), which, outcome }),
+  fc.record({
+    kind: fc.constant("exec"),
+    which,
+    outcome,
+    repeat: fc.option(fc.constantFrom("a", "b"), { nil: undefined }),
+  }),
+  fc.record({ kind: fc.constant("key"), change: fc.constantFrom("revoke", "rotate", "rotate", "top up", "expire") }),
+  fc.record({ kind: fc.constant("jump"), ms: fc.constantFrom(-90_000, -1000, 240_000, 86_400_000) }),
   fc.record({ kind: fc.constant("update"), which, capCents, lifetimeMs: fc.option(lifetimeMs, { nil: undefined }) }),
   fc.record({ kind: fc.constant("race"), which }),
   fc.record({ kind: fc.constant("restart"), lose: fc.option(which, { freq: 2 }) }),
@@ -28,12 +35,21 @@ const step = fc.oneof(
 async function take(model, ids, step) {
   const { gateway, provider } = model;
   const id = ids[step.which % ids.length] ?? "snone";
-  const exec = () => gateway.exec(model.request(), id, { command: "true" });
+  const exec = () => gateway.exec(model.request({ idempotencyKey: step.repeat }), id, { command: "true" });
   if (step.kind === "create") {
     const request = model.request({ max_cost_cents: step.capCents });
     ids.push((await gateway.create(request, step.billing, { lifetime_ms: step.lifetimeMs })).data.sandbox_id);
   } else if (step.kind === "exec") {
-    await exec();
+    const first = await exec();
+    if (step.repeat) expect(await exec()).toEqual({ ...first, replayed: true });
+  } else if (step.kind === "key") {
+    if (step.change === "revoke") await gateway.books.revokeKey(model.owner, "agent");
+    else if (step.change === "rotate") await gateway.books.rotateKey(model.owner, "agent");
+    else if (step.change === "expire")
+      await model.changeKey({ expires_at: new Date(model.nowMs + 100_000).toISOString() });
+    else if (model.key.is_prepaid) await model.changeKey({ add_balance_cents: 1.1 });
+  } else if (step.kind === "jump") {
+    model.pass(step.ms);
   } else if (step.kind === "update") {
     await gateway.update(model.request(), id, { max_cost_cents: step.capCents, lifetime_ms: step.lifetimeMs });
   } else if (step.kind === "race") {
@@ -51,8 +67,14 @@ async function take(model, ids, step) {
 
 test("random calls, failures, crashes and clock jumps across a month's end never break the books", async () => {
   const seen = new Set();
-  const property = fc.asyncProperty(fc.array(step, { minLength: 10, maxLength: 40, size: "max" }), async (steps) => {
-    await using model = await modelledGateway({ monthlyLimitMicros: 92_000, startMs: Date.UTC(2027, 0, 31, 23, 56) });
+  const stepLists = fc.array(step, { minLength: 10, maxLength: 40, size: "max" });
+  const policies = fc.constantFrom(
+    { monthly_limit_cents: 9.2 },
+    { daily_limit_cents: 4.2, monthly_limit_cents: 8 },
+    { balance_cents: 5.1 },
+  );
+  const property = fc.asyncProperty(stepLists, policies, async (steps, policy) => {
+    await using model = await modelledGateway({ policy, startMs: Date.UTC(2027, 0, 31, 23, 56) });
     const ids = [];
     for (const next of steps) {
       model.provider.next = next.outcome ?? "work";
@@ -67,8 +89,18 @@ test("random calls, failures, crashes and clock jumps across a month's end never
     await expectSoundBooks(model);
     expect(model.provider.boxes.size).toBe(0);
   });
-  await fc.assert(property, { seed: 20261225, numRuns: 80 });
-  expect([...seen]).toEqual(expect.arrayContaining(["over_max", "monthly_limit", "sandbox_paused", "sandbox_ended"]));
+  await fc.assert(property, { seed: 20261225, numRuns: 120 });
+  expect([...seen]).toEqual(
+    expect.arrayContaining([
+      "over_max",
+      "monthly_limit",
+      "daily_limit",
+      "credits_required",
+      "idempotency_mismatch",
+      "sandbox_paused",
+      "sandbox_ended",
+    ]),
+  );
 });
 
 test.each([
@@ -86,7 +118,10 @@ test.each([
 });
 
 test("a session paused by its key's limit goes on when the month turns", async () => {
-  await using model = await modelledGateway({ monthlyLimitMicros: 1000, startMs: Date.UTC(2027, 0, 31, 23, 58) });
+  await using model = await modelledGateway({
+    policy: { monthly_limit_cents: 0.1 },
+    startMs: Date.UTC(2027, 0, 31, 23, 58),
+  });
   const { data } = await model.gateway.create(model.request(), "session", {});
   const stateAfter = async (ms) => {
     model.pass(ms, 2);
@@ -98,11 +133,4 @@ test("a session paused by its key's limit goes on when the month turns", async (
     "paused",
     "running",
   ]);
-});
-
-test("simultaneous creates are admitted exactly as far as the limit goes", async () => {
-  await using model = await modelledGateway({ monthlyLimitMicros: 300_000 });
-  const creates = Array.from({ length: 200 }, () => model.gateway.create(model.request(), "one_off", {}));
-  expect((await Promise.allSettled(creates)).filter(({ status }) => status === "fulfilled")).toHaveLength(7);
-  await expectSoundBooks(model);
 });

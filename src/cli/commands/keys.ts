@@ -1,7 +1,6 @@
 import { snakeKeys } from "../../sdk/casing.ts";
 import { type Account, Corral, type IssuedKey, type KeyPolicy } from "../../sdk/node.ts";
-import { type JsonFlag, type NetworkFlags, networkOf } from "../flags.ts";
-import { NONE } from "../money-commands.ts";
+import { type JsonFlag, type NetworkFlags, NONE, networkOf } from "../flags.ts";
 import { cents, note, print, printJson, printTable, shortTime } from "../output.ts";
 import { printVariables, serverUrl } from "./env.ts";
 
