@@ -21,6 +21,9 @@ export interface CredentialsFile {
   default: string;
 }
 
+/** While this exists, a server started on demand does not exit when idle. `corral mcp install` makes it. */
+export const STAY_UP_FILE = "stay-up";
+
 /**
  * A client that found the server through `SERVER_FILE` sends its `instance` in this header. Any other Corral
  * server that has since taken the port answers 421 and does nothing.

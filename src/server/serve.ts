@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
-import { mkdirSync } from "node:fs";
+import { existsSync, mkdirSync } from "node:fs";
 import type { RequestListener } from "node:http";
 import { join } from "node:path";
 import { getRequestListener } from "@hono/node-server";
 import { pino } from "pino";
 import { CorralError } from "../contract/errors.ts";
+import { STAY_UP_FILE } from "../contract/local.ts";
 import { restApp } from "../edges/rest/app.ts";
 import { Gateway } from "../gateway/gateway.ts";
 import { Store, tryLock } from "../store/store.ts";
@@ -84,7 +85,8 @@ export async function serve(config: Config, { onDemand, report }: ServeOptions):
   if (onDemand && config.idle_exit_ms > 0) {
     const check = async () => {
       trimServerLog(config.home);
-      if (await gateway.hasSandboxes()) lastRequestMs = Date.now();
+      // An MCP client could not start us again: it has no terminal for sudo's password.
+      if (existsSync(join(config.home, STAY_UP_FILE)) || (await gateway.hasSandboxes())) lastRequestMs = Date.now();
       if (Date.now() - lastRequestMs >= config.idle_exit_ms) stop("idle");
     };
     const report = (err: unknown) => log.error({ err }, "cannot check for idleness");
