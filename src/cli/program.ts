@@ -16,6 +16,7 @@ import {
   userFlag,
   wholeNumber,
 } from "./flags.ts";
+import { addInstallCommands } from "./mcp-install/commands.ts";
 
 export interface Invocation {
   exitCode: number;
@@ -143,6 +144,8 @@ export function buildProgram(invocation: Invocation): Command {
   add("env", "print the local server's address and key as shell variables", jsonFlag)
     .option("--owner", "the owner's key, in place of the default one")
     .action(async (flags) => (await import("./commands/env.ts")).env(flags));
+  const mcp = add("mcp", "serve MCP, or add Corral to MCP clients");
+  addInstallCommands(mcp);
   add("setup [template...]", "prepare the runtime and images, to work offline afterwards").action(async (templates) =>
     (await machine()).setup(templates),
   );
