@@ -18,6 +18,7 @@ export type Step = readonly string[];
 interface Place {
   keeperPath: string;
   dir: string;
+  cgroupFolder?: string;
 }
 
 /** The server's sockets inside one gate's namespace. */
@@ -36,7 +37,7 @@ const turnAway = (socket: Socket) => socket.destroy();
 
 /** Runs the keeper for the listeners that it hands over, and gives them to `use`. If that fails, they are closed. */
 async function withListeners<Result>(
-  { keeperPath, dir }: Place,
+  { keeperPath, dir, cgroupFolder }: Place,
   args: string[],
   use: (listeners: Listeners) => Promise<Result>,
 ): Promise<Result> {
@@ -47,7 +48,7 @@ async function withListeners<Result>(
       cwd: dir,
       // Its own session and none of the server's variables: it outlives the server, and stands next to the guest.
       detached: true,
-      env: { PATH: HOST_PATH },
+      env: { PATH: HOST_PATH, KEEPER_CGROUP: cgroupFolder && join(cgroupFolder, "cgroup.procs") },
       stdio: ["ignore", log, log, "ipc"],
     });
     child.unref();
@@ -88,7 +89,7 @@ export class Keeper {
     const words = plan.flatMap((step) => [step.length, ...step]);
     writeFileSync(join(place.dir, "plan"), `${words.join("\0")}\0`);
     writeFileSync(join(place.dir, BOOT_LOG), "");
-    return Keeper.#start(place, ["boot", ...cgroup.freezer]);
+    return Keeper.#start({ ...place, cgroupFolder: cgroup.keeperFolder }, ["boot", ...cgroup.freezer]);
   }
 
   /** Takes over a sandbox that an earlier server started. Fails if it no longer runs. */

@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, onTestFinished, test } from "vitest";
 import { loadConfig } from "../../src/server/config.ts";
+import { findNetworkSettings } from "../../src/server/network/index.ts";
 import { findAssets } from "../../src/server/setup/index.ts";
 import { Worker } from "../../src/worker/worker.ts";
 import { Api } from "../support/api.ts";
@@ -39,27 +40,42 @@ test.each([
 ])("a create that fails at %s says why and leaves nothing", async (_step, broken, shape, cause) => {
   const home = mkdtempSync(join(scratch, "home-"));
   const limits = { poolSize: 0, maxSandboxes: 1, maxProcesses: 64, minFreeMemoryMib: 0, minFreeDiskMib: 0 };
-  const worker = await Worker.start({ ...assets, home, cgroupParent: "/", ...limits, log: silent, ...broken });
+  const worker = await Worker.start({
+    ...assets,
+    ...findNetworkSettings(loadConfig(), assets.images.base),
+    home,
+    cgroupParent: "/",
+    ...limits,
+    log: silent,
+    ...broken,
+  });
   onTestFinished(() => worker.stop());
   // Twice, since the first must also have given back its place.
   for (const id of ["a", "b"])
-    await expect(worker.create(id, "base", { ...SHAPE, ...shape }, 1000)).rejects.toThrow(cause);
+    await expect(
+      worker.create({ id, tenant: "key", template: "base", shape: { ...SHAPE, ...shape }, leaseMs: 1000 }),
+    ).rejects.toThrow(cause);
   await until(() => leftovers(home).length === 0, "a clean machine", 5000).catch(() => {});
   expect(leftovers(home)).toEqual([]);
 });
 
 test("a create that fails after the boot, or whose caller has gone, costs nothing and leaves nothing", async () => {
-  const server = await startServer({ env: { CORRAL_POOL_SIZE: "0" } });
+  // Boots wait while this file exists, so that the caller always leaves first.
+  const hold = join(scratch, "hold");
+  const runsc = script("held-runsc", `while [ -e ${hold} ]; do sleep 0.05; done; exec ${assets.runscPath} "$@"`);
+  const server = await startServer({ env: { CORRAL_POOL_SIZE: "0", CORRAL_RUNSC_PATH: runsc } });
   onTestFinished(() => server.stop());
   const api = new Api(server);
   for (const action of ["sandbox-create", "create_session"]) {
     expect(await api.buy(action, { files: { "/etc/passwd/below": "x" } })).toMatchObject({ error: "not_a_directory" });
   }
+  writeFileSync(hold, "");
   const leaving = new AbortController();
   const abandoned = api.call("POST", "/sandboxes", { billing: "one_off" }, { signal: leaving.signal });
   await until(async () => (await api.history()).length === 3, "the create to begin");
   leaving.abort();
   await expect(abandoned).rejects.toThrow();
+  rmSync(hold);
   await until(async () => (await api.history())[0].outcome !== "running", "the create to end");
 
   expect((await api.history()).map(({ outcome }) => outcome)).toEqual(["failed", "failed", "failed"]);
@@ -84,11 +100,14 @@ test("a sandbox that would fill the host's disk is frozen first, and goes on whe
   });
   const api = new Api(server);
   const [filler, neighbour] = [await api.create(), await api.create()];
-  const filling = await filler.start("for i in $(seq 130); do head -c 10M /dev/urandom >> big; done; stat -c %s big");
+  // All of it is written long before the kernel would move any to the disk by itself.
+  const append = "dd if=/dev/zero bs=1M count=10 status=none >> big";
+  const filling = await filler.start(`for i in $(seq 130); do ${append}; done; stat -c %s big`);
   await until(async () => (await filler.info()).state_reason === "host_disk_full", "the filler to be frozen");
   expect(await filler.tryExec("true")).toMatchObject({ status: 507, error: "disk_full" });
   expect(await neighbour.sh("echo fine | tee note")).toBe("fine");
   expect(await api.buy("sandbox-create")).toMatchObject({ error: "at_capacity" });
+  execFileSync("sync");
   expect(statfsSync(small).bavail).toBeGreaterThan(0);
 
   execFileSync("mount", ["-o", "remount,size=4g", small]);

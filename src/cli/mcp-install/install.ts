@@ -122,6 +122,10 @@ function adviceAfter(outcomes: Outcome[], server: ServerAddress): string[] {
 export async function install(names: string[], flags: InstallFlags): Promise<void> {
   const clients = names.length > 0 ? namedClients(names) : foundClients();
   const server = currentServer();
+  if (isLocal(server) && process.platform !== "linux") {
+    const message = "Sandboxes need a Linux server. Set CORRAL_URL to one, and CORRAL_API_KEY to its owner's key.";
+    throw new CorralError("invalid_config", message);
+  }
   const previews = checkAll(clients, (file) => preview(file, server, flags));
   if (flags.dryRun) {
     const start = isLocal(server) ? "set up and start the server, and " : "";

@@ -9,6 +9,7 @@ import type { ServerAddress } from "./entry.ts";
 import { ownerClient } from "./server.ts";
 
 const REGISTRY_PRESETS = ["npm", "pypi", "apt"];
+const DEAD_KEY_CODES = ["unauthorized", "key_revoked", "key_expired"] as const;
 
 /** What is known of a client's key: its secret from the entry, and its name from the receipt. */
 export interface Clues {
@@ -43,7 +44,7 @@ async function accountBehind(secret: string | undefined): Promise<Account | unde
   try {
     return await new Corral({ apiKey: secret }).account();
   } catch (error) {
-    if (hasCode(error, "unauthorized")) return undefined;
+    if (hasCode(error, ...DEAD_KEY_CODES)) return undefined;
     throw error;
   }
 }
@@ -61,7 +62,7 @@ export class ClientKeys {
     try {
       await keys.list();
     } catch (cause) {
-      if (!hasCode(cause, "forbidden", "unauthorized")) throw cause;
+      if (!hasCode(cause, "forbidden", ...DEAD_KEY_CODES)) throw cause;
       const message =
         "Managing clients' keys needs the owner's key. Set CORRAL_API_KEY to the one that `corral env --owner` prints on the server's machine.";
       throw new CorralError(cause.code, message, { cause });
