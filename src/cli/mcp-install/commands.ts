@@ -1,16 +1,7 @@
 /** `corral mcp install` and `corral mcp uninstall`. Their code is loaded only when they run. */
 import type { Command } from "commander";
-import { type JsonFlag, jsonFlag, wholeNumber } from "../flags.ts";
-
-export const DEFAULT_MONTHLY_LIMIT_CENTS = 500;
-
-export interface UninstallFlags extends JsonFlag {
-  dryRun?: boolean;
-}
-
-export interface InstallFlags extends UninstallFlags {
-  monthlyLimitCents?: number;
-}
+import { jsonFlag, wholeNumber } from "../flags.ts";
+import { DEFAULT_MONTHLY_LIMIT_CENTS } from "./flags.ts";
 
 const CLIENTS = "\nClients: claude-code, claude-desktop, cursor, codex, vscode";
 

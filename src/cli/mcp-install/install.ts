@@ -3,10 +3,10 @@ import { CorralError, messageOf } from "../../contract/errors.ts";
 
 import { type ClientFile, checkAll, cluesIn, withFile } from "./client-file.ts";
 import { type Client, foundClients, namedClients } from "./clients.ts";
-import { DEFAULT_MONTHLY_LIMIT_CENTS, type InstallFlags } from "./commands.ts";
 import { missingFolders, replaceFile, repositoryOf, requireWritable } from "./disk.ts";
 import { ENTRY_NAME } from "./document.ts";
 import { asSetting, changesTo, isSameServer, newEntry, type ServerAddress } from "./entry.ts";
+import { DEFAULT_MONTHLY_LIMIT_CENTS, type InstallFlags } from "./flags.ts";
 import { ClientKeys, type Grant, isClientKey, keyNameFor } from "./keys.ts";
 import { lockReceipts, type Receipt, receiptFor, setReceipt, sha256 } from "./receipts.ts";
 import { afterPartialSuccess, type Outcome, report } from "./report.ts";

@@ -4,8 +4,8 @@ import { NEW_KEY_POLICY } from "../../contract/keys.ts";
 import { camelKeys } from "../../sdk/casing.ts";
 import { type Account, Corral } from "../../sdk/node.ts";
 import { type Client, knownClients } from "./clients.ts";
-import { DEFAULT_MONTHLY_LIMIT_CENTS } from "./commands.ts";
 import type { ServerAddress } from "./entry.ts";
+import { DEFAULT_MONTHLY_LIMIT_CENTS } from "./flags.ts";
 import { ownerClient } from "./server.ts";
 
 const REGISTRY_PRESETS = ["npm", "pypi", "apt"];

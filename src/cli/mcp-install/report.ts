@@ -2,7 +2,7 @@
 import { CorralError } from "../../contract/errors.ts";
 import { snakeKeys } from "../../sdk/casing.ts";
 import { note, printJson, printTable } from "../output.ts";
-import type { UninstallFlags } from "./commands.ts";
+import type { UninstallFlags } from "./flags.ts";
 import type { Table } from "./syntax.ts";
 
 const IN_A_DRY_RUN = {

@@ -2,9 +2,9 @@
 import { CorralError, messageOf } from "../../contract/errors.ts";
 import { type ClientFile, checkAll, cluesIn, withFile } from "./client-file.ts";
 import { type Client, knownClients, namedClients } from "./clients.ts";
-import type { UninstallFlags } from "./commands.ts";
 import { removeFile, replaceFile, requireWritable } from "./disk.ts";
 import { asSetting, isSameServer, type ServerAddress } from "./entry.ts";
+import type { UninstallFlags } from "./flags.ts";
 import { ClientKeys, type Clues, keyNameFor } from "./keys.ts";
 import { lockReceipts, receiptFor, setReceipt, sha256 } from "./receipts.ts";
 import { afterPartialSuccess, type Outcome, report } from "./report.ts";
