@@ -66,7 +66,7 @@ function addTo(sum: Connection, more: Connection): void {
 
 /** One sandbox's. */
 export class Audit {
-  lastRefusalMs = 0;
+  #lastRefusalMs = 0;
   readonly #open = new Set<Entry>();
   #single: Connection[] = [];
   #sums = new Map<string, Connection>();
@@ -76,6 +76,12 @@ export class Audit {
     readonly sandboxId: string,
     readonly onActivity: (audit: Audit) => void,
   ) {}
+
+  /** A connection that was told of its refusal may stay open until the guest closes it. */
+  get lastRefusalMs(): number {
+    const isRefusing = [...this.#open].some(({ record }) => record.verdict === "refused");
+    return isRefusing ? Date.now() : this.#lastRefusalMs;
+  }
 
   get hasOpen(): boolean {
     return this.#open.size > 0;
@@ -91,7 +97,7 @@ export class Audit {
   close(entry: Entry): void {
     if (!this.#open.delete(entry)) return;
     const record = entry.read();
-    if (record.verdict === "refused") this.lastRefusalMs = Date.now();
+    if (record.verdict === "refused") this.#lastRefusalMs = Date.now();
     const standsAlone = record.verdict === "allowed" && this.#single.length < MAX_UNREPORTED;
     if (entry.reported || standsAlone) this.#single.push(record);
     else this.#sum(record);
@@ -112,7 +118,7 @@ export class Audit {
     this.#sums = new Map();
     for (const entry of this.#open) {
       const record = entry.read();
-      const state = `${record.address} ${record.sent_bytes} ${record.received_bytes}`;
+      const state = [record.verdict, record.address, record.sent_bytes, record.received_bytes, record.secrets].join();
       if (state !== entry.reported) records.push(record);
       entry.reported = state;
     }

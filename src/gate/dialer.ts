@@ -5,14 +5,13 @@ import type { SecureContext } from "node:tls";
 import { type Address, parseAddress } from "../contract/rules.ts";
 import type { Guard } from "./guard.ts";
 import type { Policy, Target } from "./policy.ts";
-import { connectToProxy, type ProxySettings, proxyChooser, tunnel } from "./proxy.ts";
+import { connectToProxy, KEEP_ALIVE_MS, type ProxySettings, proxyChooser, tunnel } from "./proxy.ts";
 import { Refused, refuse } from "./refusals.ts";
 import type { Resolver } from "./resolver.ts";
 
 /** An address that has another after it gets less time. */
 const ATTEMPT_MS = 4000;
 const LAST_ATTEMPT_MS = 20_000;
-const KEEP_ALIVE_MS = 60_000;
 /** Names that are never the internet's, though a proxy may well know them. */
 const LOCAL_NAME = /^[^.]*$|\.(localhost|local|localdomain|internal|intranet|lan|home|corp)$/;
 
@@ -80,11 +79,7 @@ export class Dialer {
 
   /** With `toProxyOnly`, a proxied route ends at the proxy, for plain HTTP requests. */
   async dial({ target, addresses, proxy }: Route, signal: AbortSignal, toProxyOnly = false): Promise<Socket> {
-    if (proxy) {
-      const limited = AbortSignal.any([signal, AbortSignal.timeout(LAST_ATTEMPT_MS)]);
-      const socket = await connectToProxy(proxy, this.trust(), limited);
-      return toProxyOnly ? socket : tunnel(socket, proxy, target, limited);
-    }
+    if (proxy) return this.#dialProxy(proxy, toProxyOnly ? undefined : target, signal);
     let failure: unknown;
     for (const [index, address] of addresses.entries()) {
       signal.throwIfAborted();
@@ -95,6 +90,21 @@ export class Dialer {
       }
     }
     throw failure;
+  }
+
+  async #dialProxy(proxy: URL, target: Target | undefined, signal: AbortSignal): Promise<Socket> {
+    // Inside AbortSignal.any, an AbortSignal.timeout may be collected before it fires.
+    const late = new AbortController();
+    const timer = setTimeout(() => late.abort(), LAST_ATTEMPT_MS);
+    const limited = AbortSignal.any([signal, late.signal]);
+    try {
+      const socket = await connectToProxy(proxy, this.trust(), limited);
+      return target ? await tunnel(socket, proxy, target, limited) : socket;
+    } catch (error) {
+      throw late.signal.aborted ? new Error(`no answer from the upstream proxy in ${LAST_ATTEMPT_MS / 1000} s`) : error;
+    } finally {
+      clearTimeout(timer);
+    }
   }
 
   #refusalOf(target: Target, text: string, policy: Policy): Refused | undefined {

@@ -80,13 +80,12 @@ export class Gate implements Keep {
       return;
     }
     const entry = this.#audit.open(`${host}`, port, guest);
-    const passage = new Passage(guest, { host, port }, this, entry);
-    this.#passages.add(passage);
-    guest.once("close", () => {
+    const passage = new Passage(guest, { host, port }, this, entry, () => {
       leave();
       this.#passages.delete(passage);
       this.#audit.close(entry);
     });
+    this.#passages.add(passage);
   }
 
   onQuery(bytes: Buffer): Promise<Buffer | undefined> {

@@ -13,12 +13,11 @@ import { type Hello, type Opening, readOpening, TLS_PORT } from "./opening.ts";
 import type { Policy, Target } from "./policy.ts";
 import { HTTP_PORT } from "./proxy.ts";
 import { refuse } from "./refusals.ts";
+import { pour, reset, watchForDeparture } from "./relay.ts";
 
 /** Where the guest's first bytes decide what is dialled, it has this long before the server gets to speak first. */
 const FIRST_WORD_MS = 250;
 const HANDSHAKE_MS = 20_000;
-/** A guest that has finished sending may also have gone, and only a probe can tell. */
-const HALF_CLOSED_PROBE_MS = 30_000;
 
 /** The sandbox's gate, as it is at each moment. */
 export interface Keep {
@@ -26,12 +25,6 @@ export interface Keep {
   readonly dialer: Dialer;
   readonly authority: Authority;
   grantsFor(target: Target): Grant[];
-}
-
-function reset(socket: Socket): void {
-  const canReset = !(socket instanceof TLSSocket || socket.destroyed || socket.connecting || socket.writableEnded);
-  if (canReset) socket.resetAndDestroy();
-  else socket.destroy();
 }
 
 /** The version of HTTP to speak with a client that offers `protocols`. Undefined if it offers none. */
@@ -49,13 +42,19 @@ export class Passage {
   #route: Route | undefined;
   #hello: Hello | undefined;
   #upstream: Socket | undefined;
+  #secureGuest: TLSSocket | undefined;
   #isIntercepted = false;
+  /** The secrets put into requests. They count as sent only once the host has proved its name. */
+  readonly #used = new Set<string>();
+  #isProven = false;
 
-  constructor(guest: Socket, target: Target, keep: Keep, entry: Entry) {
+  /** `onEnd` is called once nothing is held for the connection any more. */
+  constructor(guest: Socket, target: Target, keep: Keep, entry: Entry, onEnd: () => void) {
     this.#guest = guest;
     this.#target = target;
     this.#keep = keep;
     this.#entry = entry;
+    this.#ended.signal.addEventListener("abort", onEnd);
     guest.once("close", () => this.#onGuestClosed());
     this.#pass().catch((error: unknown) => this.#end(error));
   }
@@ -65,27 +64,32 @@ export class Passage {
     try {
       this.#check();
       const granted = this.#keep.grantsFor(this.#target).map(({ name }) => name);
-      const wasWithdrawn = this.#entry.record.secrets.some((name) => !granted.includes(name));
+      const wasWithdrawn = [...this.#used].some((name) => !granted.includes(name));
       if (wasWithdrawn || (!this.#isIntercepted && this.#versionToIntercept())) throw refuse.secretsChanged();
     } catch (error) {
-      this.#end(error);
+      // A guest that has closed its side, as git has when a clone's loan ends, was refused nothing.
+      if (this.#upstream && this.#guest.readableEnded) this.cut();
+      else this.#end(error);
     }
   }
 
   cut(): void {
-    reset(this.#guest);
+    reset(this.#guest, this.#secureGuest);
+    if (this.#upstream) reset(this.#upstream);
   }
 
   #end(error: unknown): void {
-    if (!this.#guest.destroyed) this.#entry.fail(error);
+    if (!this.#ended.signal.aborted) this.#entry.fail(error);
     this.cut();
-    if (this.#upstream) reset(this.#upstream);
   }
 
   #onGuestClosed(): void {
     const upstream = this.#upstream;
     // After a clean end on both sides, what is still on its way to the server must arrive.
-    if (upstream?.writableEnded && upstream.readableEnded) return;
+    if (upstream?.writableEnded && upstream.readableEnded && !upstream.destroyed) {
+      upstream.once("close", () => this.#ended.abort());
+      return;
+    }
     this.#ended.abort();
     if (upstream) reset(upstream);
   }
@@ -118,22 +122,24 @@ export class Passage {
 
     // Proxies commonly allow no tunnel to this port, and want its requests as such.
     const plainProxy = port === HTTP_PORT ? route.proxy : undefined;
-    const guestSpeaksFirst = port === TLS_PORT || plainProxy || this.#keep.grantsFor(this.#target).length > 0;
-    if (!guestSpeaksFirst || !(await this.#arrivesSoon(opening))) await this.#dialAndListen(route);
+    const mayBeIntercepted = port === TLS_PORT || this.#keep.grantsFor(this.#target).length > 0;
+    const guestSpeaksFirst = plainProxy || (mayBeIntercepted && (await this.#arrivesSoon(opening)));
+    if (!guestSpeaksFirst) await this.#dialAndListen(route);
     const { bytes, hello } = await opening;
     this.#hello = hello;
     this.#check();
 
     const version = this.#versionToIntercept();
     if (version) return this.#intercept(route, bytes, version);
-    if (plainProxy && !this.#upstream && /^[A-Z]+ /.test(bytes.toString("latin1", 0, 16))) {
+    if (plainProxy && /^[A-Z]+ /.test(bytes.toString("latin1", 0, 16))) {
       this.#guest.unshift(bytes);
       const errand = this.#errand([], () => this.#dial(route, true));
       return serveHttp1(this.#guest, errand, plainProxy);
     }
     const upstream = this.#upstream ?? (await this.#dialAndListen(route));
     if (bytes.length > 0) upstream.write(bytes);
-    this.#guest.once("end", () => this.#guest.setKeepAlive(true, HALF_CLOSED_PROBE_MS)).pipe(upstream);
+    pour(this.#guest, upstream);
+    watchForDeparture(this.#guest);
   }
 
   #arrivesSoon(opening: Promise<Opening>): Promise<boolean> {
@@ -146,7 +152,7 @@ export class Passage {
   async #dial(route: Route, toProxyOnly = false): Promise<Socket> {
     this.#check();
     const upstream = await this.#keep.dialer.dial(route, this.#ended.signal, toProxyOnly);
-    this.#upstream = upstream.on("error", () => {});
+    this.#upstream = upstream.on("error", () => upstream.destroy());
     if (!route.proxy) this.#entry.record.address = upstream.remoteAddress ?? null;
     if (this.#guest.destroyed) upstream.destroy();
     this.#check();
@@ -155,7 +161,7 @@ export class Passage {
 
   async #dialAndListen(route: Route): Promise<Socket> {
     const upstream = await this.#dial(route);
-    upstream.on("error", () => this.cut()).pipe(this.#guest);
+    pour(upstream, this.#guest);
     return upstream;
   }
 
@@ -165,12 +171,18 @@ export class Passage {
     return {
       target,
       connect,
-      begin: () => new Exchange(grants ?? this.#keep.grantsFor(target), (name) => this.#entry.noteSecret(name)),
+      begin: () => new Exchange(grants ?? this.#keep.grantsFor(target), (name) => this.#noteSecret(name)),
+      cut: () => this.cut(),
       fail: (error) => {
         this.#entry.fail(error);
         return `Corral's gate did not pass this request to ${target.host}. ${record.message}\n`;
       },
     };
+  }
+
+  #noteSecret(name: string): void {
+    this.#used.add(name);
+    if (this.#isProven) this.#entry.noteSecret(name);
   }
 
   async #intercept(route: Route, hello: Buffer, version: "http/1.1" | "h2"): Promise<void> {
@@ -181,7 +193,9 @@ export class Passage {
     this.#guest.unshift(hello);
     this.#guest.allowHalfOpen = false;
     const guest = new TLSSocket(this.#guest, { isServer: true, secureContext, ALPNProtocols: [version] });
-    guest.on("error", () => guest.destroy());
+    this.#secureGuest = guest;
+    // Outside a tls.Server, Node reports a broken record only as the second, and keeps all that follows in memory.
+    for (const event of ["error", "_tlsError"]) guest.on(event, () => guest.destroy());
     guest.disableRenegotiation();
     await once(guest, "secure", { signal: this.#ended.signal }).catch(() => {
       const refusal = refuse.untrusted();
@@ -200,11 +214,13 @@ export class Passage {
       ...{ socket: await this.#dial(route), host: `${host}`, servername: typeof host === "string" ? host : undefined },
       // Said outright, so that no variable in the server's environment can turn the check off.
       ...{ secureContext: this.#keep.dialer.trust(), rejectUnauthorized: true, ALPNProtocols: [version] },
-    }).on("error", () => {});
-    this.#upstream = secure;
+    });
+    this.#upstream = secure.on("error", () => secure.destroy());
     const timer = setTimeout(() => secure.destroy(new Error("its TLS handshake timed out")), HANDSHAKE_MS);
     try {
       await once(secure, "secureConnect", { signal: this.#ended.signal });
+      this.#isProven = true;
+      for (const name of this.#used) this.#entry.noteSecret(name);
       return secure;
     } catch (error) {
       throw secure.authorizationError ? refuse.certificate(String(secure.authorizationError)) : error;

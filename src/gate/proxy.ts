@@ -2,12 +2,14 @@
 import { once } from "node:events";
 import { type IncomingMessage, request } from "node:http";
 import { connect, isIP, type Socket } from "node:net";
+import { unescape as decode } from "node:querystring";
 import { connect as connectTls, type SecureContext } from "node:tls";
 import { covers, parseAddress, parseRule, type Rule } from "../contract/rules.ts";
 import { HOST_ALIAS } from "./addresses.ts";
 import type { Target } from "./policy.ts";
 
 export const HTTP_PORT = 80;
+export const KEEP_ALIVE_MS = 60_000;
 
 export interface ProxySettings {
   /** For port 80, and for every other. */
@@ -40,7 +42,7 @@ export function proxyChooser(settings: ProxySettings): (target: Target) => URL |
 
 export function proxyHeaders({ username, password }: URL): Record<string, string> {
   if (!username) return {};
-  const credentials = Buffer.from(`${decodeURIComponent(username)}:${decodeURIComponent(password)}`);
+  const credentials = Buffer.from(`${decode(username)}:${decode(password)}`);
   return { "proxy-authorization": `Basic ${credentials.toString("base64")}` };
 }
 
@@ -50,11 +52,16 @@ export async function connectToProxy(proxy: URL, trust: SecureContext, signal: A
   const host = `${parseAddress(proxy.hostname.slice(1, -1)) ?? proxy.hostname}`;
   const options = { host, port: Number(proxy.port || (isSecure ? 443 : HTTP_PORT)), allowHalfOpen: true };
   const socket = isSecure
-    ? connectTls({ ...options, secureContext: trust, servername: isIP(host) ? undefined : host })
+    ? connectTls({
+        ...options,
+        secureContext: trust,
+        rejectUnauthorized: true,
+        servername: isIP(host) ? undefined : host,
+      })
     : connect(options);
   try {
     await once(socket, isSecure ? "secureConnect" : "connect", { signal });
-    return socket.setNoDelay(true);
+    return socket.setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_MS);
   } catch (cause) {
     socket.on("error", () => {}).destroy();
     throw new Error(`the upstream proxy cannot be reached: ${(cause as NodeJS.ErrnoException).code}`, { cause });

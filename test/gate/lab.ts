@@ -20,7 +20,7 @@ export const PUBLIC = "11.0.0.2";
 export const OWN = "11.0.0.1";
 const CERTIFIED = "DNS:*.lab.test,DNS:*.sub.lab.test,DNS:xn--bcher-kva.test,IP:11.0.0.2";
 
-function makeCertificates(folder) {
+export function makeCertificates(folder) {
   const make = (name, ...args) => {
     const [key, cert] = [join(folder, `${name}.key`), join(folder, `${name}.pem`)];
     const options = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", `/CN=${name}`];

@@ -102,7 +102,8 @@ test("whatever bytes a guest sends as HTTP, the value leaves only in a request f
       { setTimeout() {} },
     );
     const begin = () => new Exchange([{ name: "KEY", placeholder: "PLACEHOLDER", value: "the-value" }], () => {});
-    serveHttp1(guest, { target: { host: "h.test", port: 443 }, begin, connect: async () => upstream, fail: String });
+    const ends = { connect: async () => upstream, fail: String, cut: () => guest.destroy() };
+    serveHttp1(guest, { target: { host: "h.test", port: 443 }, begin, ...ends });
     guest.push(bytes);
     for (let turn = 0; turn < 3; turn++) await new Promise(setImmediate);
     guest.destroy();

@@ -1,31 +1,44 @@
 /** What the gate does to one request and its reply, whichever version of HTTP carries them. */
 import type { Socket } from "node:net";
-import type { Transform } from "node:stream";
+import { Transform } from "node:stream";
 import zlib from "node:zlib";
 import type { Grant } from "../../contract/network.ts";
 import type { Target } from "../policy.ts";
-import { refuse } from "../refusals.ts";
+import { Refused, refuse } from "../refusals.ts";
 import { Scrubber } from "./scrubber.ts";
 
 export type Header = [name: string, value: string];
 
 /** These describe one connection, not the message. The gate has two, and frames each by itself. */
-const HOP_BY_HOP = ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "alt-svc"];
+const HOP_BY_HOP = ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "alt-svc", "trailer"];
+const MISDIRECTED = 421;
+const BAD_GATEWAY = 502;
 
 const { Z_SYNC_FLUSH, Z_BEST_SPEED, BROTLI_OPERATION_FLUSH, BROTLI_PARAM_QUALITY } = zlib.constants;
 /** Each piece is flushed, so that a compressed stream of events still streams. */
 const QUICK = { flush: Z_SYNC_FLUSH, level: Z_BEST_SPEED };
-const CODINGS = new Map<string, () => [decode: Transform, encode: Transform]>([
-  ["gzip", () => [zlib.createGunzip(), zlib.createGzip(QUICK)]],
-  ["deflate", () => [zlib.createInflate(), zlib.createDeflate(QUICK)]],
-  [
-    "br",
-    () => [
-      zlib.createBrotliDecompress(),
-      zlib.createBrotliCompress({ flush: BROTLI_OPERATION_FLUSH, params: { [BROTLI_PARAM_QUALITY]: 1 } }),
-    ],
-  ],
+const QUICK_BROTLI = { flush: BROTLI_OPERATION_FLUSH, params: { [BROTLI_PARAM_QUALITY]: 1 } };
+const CODINGS = new Map<string, () => [decode: Transform, encode: Transform, packedNothing: Buffer]>([
+  ["gzip", () => [zlib.createGunzip(), zlib.createGzip(QUICK), zlib.gzipSync("")]],
+  ["deflate", () => [zlib.createInflate(), zlib.createDeflate(QUICK), zlib.deflateSync("")]],
+  ["br", () => [zlib.createBrotliDecompress(), zlib.createBrotliCompress(QUICK_BROTLI), zlib.brotliCompressSync("")]],
 ]);
+
+/** Servers name a coding for an empty body too, which a decoder takes for one that was cut. */
+function ifEmpty(substitute: Buffer): Transform {
+  let isEmpty = true;
+  return new Transform({
+    transform(piece, _encoding, done) {
+      isEmpty = false;
+      done(null, piece);
+    },
+    flush: (done) => done(null, isEmpty ? substitute : undefined),
+  });
+}
+
+/** For a request that the gate answers itself. */
+export const statusFor = (error: unknown): number =>
+  error instanceof Refused && error.rule === "host-header" ? MISDIRECTED : BAD_GATEWAY;
 
 export const valuesOf = (headers: Header[], wanted: string): string[] =>
   headers.flatMap(([name, value]) => (name.toLowerCase() === wanted ? [value] : []));
@@ -90,7 +103,9 @@ export class Exchange {
     const codec = more.length === 0 ? CODINGS.get(coding.replace(/^x-/, ""))?.() : undefined;
     if (!codec) throw refuse.uninspectable("a reply in this Content-Encoding");
     const describingBytes = ["content-length", "content-md5", "content-digest", "accept-ranges"];
-    return { headers: without(headers, describingBytes), filters: [codec[0], this.scrubber.stream(), codec[1]] };
+    const [decode, encode, packedNothing] = codec;
+    const filters = [ifEmpty(packedNothing), decode, this.scrubber.stream(), encode];
+    return { headers: without(headers, describingBytes), filters };
   }
 
   #substituteInHeader(value: string): string {
@@ -119,4 +134,6 @@ export interface Errand {
   connect(): Promise<Socket>;
   /** Records why the connection ends, and returns the text to tell the guest. */
   fail(error: unknown): string;
+  /** Resets the connection. A close could pass for the end of a reply. */
+  cut(): void;
 }

@@ -1,15 +1,24 @@
 /** Carries a guest's HTTP/1 requests, one at a time, over one connection of the gate's own. */
-import { Agent, type ClientRequest, createServer, type IncomingMessage, request, ServerResponse } from "node:http";
+import {
+  Agent,
+  type ClientRequest,
+  createServer,
+  type IncomingMessage,
+  request,
+  ServerResponse,
+  STATUS_CODES,
+} from "node:http";
 import type { Socket } from "node:net";
 import { type Duplex, pipeline } from "node:stream";
 import { proxyHeaders } from "../proxy.ts";
-import { Refused, refuse } from "../refusals.ts";
-import { checkDestination, type Errand, type Exchange, type Header, pairsOf, valuesOf } from "./exchange.ts";
+import { refuse } from "../refusals.ts";
+import { checkDestination, type Errand, type Exchange, pairsOf, statusFor, valuesOf, without } from "./exchange.ts";
+import { framedLike, headOf, lengthLast, sendHead, upload } from "./http1-messages.ts";
 
 const MAX_PIPELINED = 32;
 const MAX_HEADER_BYTES = 64 * 1024;
-const MISDIRECTED = 421;
-const BAD_GATEWAY = 502;
+/** Past its usual limit Node drops headers in silence, though it obeys those among them that frame the body. */
+const ANY_NUMBER_OF_HEADERS = { maxHeadersCount: 0 };
 
 class OneConnection extends Agent {
   constructor(readonly connect: () => Promise<Socket>) {
@@ -24,128 +33,171 @@ class OneConnection extends Agent {
   }
 }
 
-class Forwarder {
-  readonly #agent: Agent;
-  #underWay = 0;
-  /** Pipelined requests wait here, so that each gets the secrets of the moment when it is sent. */
-  #lastReply: Promise<unknown> = Promise.resolve();
+/** What the requests of one connection share. */
+interface Line {
+  guest: Socket;
+  errand: Errand;
+  agent: Agent;
+  proxy: URL | undefined;
+}
+
+/** One request and its reply. */
+class Trip {
+  #asking: ClientRequest | undefined;
+  #reply: IncomingMessage | undefined;
+  #hasFailed = false;
 
   constructor(
-    readonly guest: Socket,
-    readonly errand: Errand,
-    readonly proxy: URL | undefined,
-  ) {
-    this.#agent = new OneConnection(errand.connect);
-    guest.once("close", () => this.#agent.destroy());
-  }
+    readonly line: Line,
+    readonly incoming: IncomingMessage,
+    readonly outgoing: ServerResponse,
+  ) {}
 
-  onRequest(incoming: IncomingMessage, outgoing: ServerResponse): void {
-    if (++this.#underWay > MAX_PIPELINED) this.cutOff(refuse.malformed("too many requests without waiting"));
-    const replied = new Promise((resolve) => outgoing.once("close", resolve)).then(() => this.#underWay--);
-    void this.#lastReply.then(() => this.guest.destroyed || this.#forward(incoming, outgoing, []));
-    this.#lastReply = replied;
-  }
-
-  onUpgrade(incoming: IncomingMessage, head: Buffer): void {
-    if (this.#underWay > 0) this.cutOff(refuse.malformed("an upgrade while a reply was due"));
-    if (this.guest.destroyed) return;
-    // An upgrade may be declined with an ordinary reply, which is then the connection's last.
-    const outgoing = new ServerResponse(incoming);
-    outgoing.shouldKeepAlive = false;
-    outgoing.assignSocket(this.guest);
-    outgoing.once("finish", () => this.guest.destroySoon());
-    const sent = this.#forward(incoming, outgoing, [["connection", "upgrade"]]);
-    sent?.asking.once("upgrade", (reply, upstream, upstreamHead) => {
-      outgoing.detachSocket(this.guest);
-      const lines = sent.exchange.scrubHeaders(pairsOf(reply.rawHeaders)).map(([name, value]) => `${name}: ${value}`);
-      this.guest.write(["HTTP/1.1 101 Switching Protocols", ...lines, "", ""].join("\r\n"), "latin1");
-      upstream.unshift(upstreamHead);
-      this.guest.unshift(head);
-      pipeline(upstream, sent.exchange.scrubber.stream(), this.guest, upstream, () => upstream.destroy());
+  start(isUpgrade = false): void {
+    this.#guarded(() => {
+      const { incoming, outgoing, line } = this;
+      const exchange = line.errand.begin();
+      const asking = this.#send(exchange, isUpgrade);
+      this.#asking = asking;
+      asking.on("error", (error) => this.#reply?.complete || this.#fail(error));
+      asking.once("close", () => this.#reply || this.#fail(new Error("it switched protocols unasked")));
+      // Once only: these are written whether or not the guest reads.
+      if (incoming.headers.expect) asking.once("continue", () => outgoing.writeContinue());
+      asking.once("response", (reply) => this.#guarded(() => this.#relayReply(exchange, reply)));
+      if (isUpgrade) asking.once("upgrade", (...args) => this.#guarded(() => this.#splice(exchange, ...args)));
+      incoming.once("end", () => this.#guarded(() => asking.addTrailers(pairsOf(incoming.rawTrailers))));
+      upload(incoming, asking);
     });
   }
 
-  cutOff(error: unknown): void {
-    this.errand.fail(error);
-    this.guest.destroy();
-  }
-
-  #forward(incoming: IncomingMessage, outgoing: ServerResponse, extra: Header[]) {
-    const giveUp = (error: unknown) => this.#giveUp(outgoing, error);
+  /** Node throws at much that it will parse but not write, and a throw in a socket's callback ends the server. */
+  #guarded(step: () => void): void {
     try {
-      const exchange = this.errand.begin();
-      const asking = this.#send(incoming, exchange, extra).on("error", giveUp);
-      asking.on("continue", () => outgoing.writeContinue());
-      asking.once("response", (reply) => {
-        try {
-          this.#relayReply(exchange, asking.method, reply, outgoing);
-        } catch (error) {
-          giveUp(error);
-        }
-      });
-      outgoing.once("close", () => (outgoing.writableFinished && incoming.complete) || asking.destroy());
-      incoming.pipe(asking);
-      return { asking, exchange };
+      step();
     } catch (error) {
-      return void giveUp(error);
+      this.#fail(error);
     }
   }
 
-  #send({ method = "GET", url = "", rawHeaders, headers }: IncomingMessage, exchange: Exchange, extra: Header[]) {
-    const { target } = this.errand;
+  #send(exchange: Exchange, isUpgrade: boolean): ClientRequest {
+    const { errand, agent, proxy } = this.line;
+    const { method = "GET", url = "", rawHeaders } = this.incoming;
     const received = pairsOf(rawHeaders);
-    checkDestination(target, valuesOf(received, "host"), url);
-    if (extra.length > 0 && !exchange.scrubber.isIdle && headers.upgrade?.toLowerCase() !== "websocket") {
-      throw refuse.uninspectable("an upgrade to anything but a WebSocket");
-    }
-    // Node would otherwise send these as an empty chunked body, which some servers refuse.
-    const lacksLength = /^P/.test(method) && !headers["content-length"] && !headers["transfer-encoding"];
-    const sent: Header[] = [
+    checkDestination(errand.target, valuesOf(received, "host"), url);
+    if (proxy && method === "TRACE") throw refuse.uninspectable("a TRACE, which would repeat the proxy's login");
+    const headers = framedLike(this.incoming, [
       ...exchange.requestHeaders(received),
-      ...extra,
-      ...(lacksLength ? [["content-length", "0"] satisfies Header] : []),
-      ...Object.entries(this.proxy ? proxyHeaders(this.proxy) : {}),
-    ];
-    const path = this.proxy ? `http://${target.host}${url.replace(/^\*$/, "")}` : url;
-    const options = { agent: this.#agent, method, path, headers: sent.flat(), maxHeaderSize: MAX_HEADER_BYTES };
-    const asking: ClientRequest = request(options);
-    asking.flushHeaders();
-    return asking;
+      ...Object.entries({ ...(isUpgrade && { connection: "upgrade" }), ...(proxy && proxyHeaders(proxy)) }),
+    ]).flat();
+    const path = proxy ? `http://${errand.target.host}${url.replace(/^\*$/, "")}` : url;
+    const asking = request({ agent, method, path, headers, maxHeaderSize: MAX_HEADER_BYTES });
+    return sendHead(Object.assign(asking, ANY_NUMBER_OF_HEADERS));
   }
 
-  #relayReply(exchange: Exchange, method: string, reply: IncomingMessage, outgoing: ServerResponse): void {
-    const status = reply.statusCode ?? BAD_GATEWAY;
-    const { headers, filters } = exchange.reply(method, status, pairsOf(reply.rawHeaders));
+  #relayReply(exchange: Exchange, reply: IncomingMessage): void {
+    const { incoming, outgoing } = this;
+    const { statusCode = 0, statusMessage = "" } = reply;
+    this.#reply = reply;
+    if (statusCode < 200) throw new Error(`it answered with the status ${statusCode}`);
+    const { headers, filters } = exchange.reply(incoming.method ?? "", statusCode, pairsOf(reply.rawHeaders));
     outgoing.sendDate = false;
-    outgoing.writeHead(status, exchange.scrubber.text(reply.statusMessage ?? ""), headers.flat()).flushHeaders();
-    reply.once("end", () => outgoing.addTrailers(exchange.scrubHeaders(pairsOf(reply.rawTrailers))));
-    // A reply that breaks off must break off for the guest too, and never look whole.
-    pipeline([reply, ...filters, outgoing], (error) => error && this.guest.destroy());
+    sendHead(outgoing.writeHead(statusCode, exchange.scrubber.text(statusMessage), lengthLast(headers).flat()));
+    reply.once("end", () =>
+      this.#guarded(() => outgoing.addTrailers(exchange.scrubHeaders(pairsOf(reply.rawTrailers)))),
+    );
+    // These come before the pipeline's own listeners, which would close the guest's connection as if all were well.
+    for (const stage of [reply, ...filters]) stage.on("error", (error: Error) => this.#fail(error));
+    pipeline([reply, ...filters, outgoing], () => {});
   }
 
-  #giveUp(outgoing: ServerResponse, error: unknown): void {
-    if (this.guest.destroyed || outgoing.headersSent) return;
-    // The server closed a kept connection just as it was reused. Clients know to repeat a request after that.
-    if (/^(ECONNRESET|EPIPE)$/.test((error as NodeJS.ErrnoException).code ?? "")) return void this.guest.destroy();
-    const status = error instanceof Refused && error.rule === "host-header" ? MISDIRECTED : BAD_GATEWAY;
-    outgoing.writeHead(status, { "content-type": "text/plain", connection: "close" }).end(this.errand.fail(error));
+  #splice({ scrubber }: Exchange, reply: IncomingMessage, upstream: Socket, head: Buffer): void {
+    const { guest } = this.line;
+    this.#reply = reply;
+    this.outgoing.detachSocket(guest);
+    guest.write(scrubber.text(headOf("HTTP/1.1 101 Switching Protocols", pairsOf(reply.rawHeaders))), "latin1");
+    upstream.unshift(head);
+    pipeline(upstream, scrubber.stream(), guest, upstream, () => upstream.destroy());
   }
+
+  #fail(error: unknown): void {
+    const { guest, errand } = this.line;
+    if (this.#hasFailed) return;
+    this.#hasFailed = true;
+    const hasHungUp = this.#asking?.socket && /^(ECONNRESET|EPIPE)$/.test(`${(error as NodeJS.ErrnoException).code}`);
+    this.#asking?.destroy();
+    if (guest.destroyed) return;
+    // A reply that breaks off must never look whole. And clients know to ask again when a kept connection is reset.
+    if (this.outgoing.headersSent || hasHungUp) errand.cut();
+    else this.#explain(error);
+  }
+
+  #explain(error: unknown): void {
+    const [status, text] = [statusFor(error), this.line.errand.fail(error)];
+    const headers = { "content-type": "text/plain", "content-length": Buffer.byteLength(text), connection: "close" };
+    this.outgoing.writeHead(status, STATUS_CODES[status], headers).end(text);
+  }
+}
+
+/** An upgrade may be declined with an ordinary reply, which is then the connection's last. */
+function replyToUpgrade(guest: Socket, incoming: IncomingMessage): ServerResponse {
+  const outgoing = new ServerResponse(incoming);
+  outgoing.shouldKeepAlive = false;
+  outgoing.assignSocket(guest);
+  guest.on("drain", () => outgoing.emit("drain"));
+  return outgoing.once("finish", () => guest.end().resume());
 }
 
 /** With `proxy`, the connection leads to it, and requests are written as a proxy wants them. */
 export function serveHttp1(guest: Socket, errand: Errand, proxy?: URL): void {
-  const forwarder = new Forwarder(guest, errand, proxy);
-  const onRequest = (incoming: IncomingMessage, outgoing: ServerResponse) => forwarder.onRequest(incoming, outgoing);
+  const line = { guest, errand, proxy, agent: new OneConnection(errand.connect) };
+  let underWay = 0;
+  /** Pipelined requests wait here, so that each gets the secrets of the moment when it is sent. */
+  let lastReply: Promise<unknown> = Promise.resolve();
+
+  function cutOff(error: unknown): void {
+    errand.fail(error);
+    errand.cut();
+    guest.destroy();
+  }
+
+  function onRequest(incoming: IncomingMessage, outgoing: ServerResponse): void {
+    if (++underWay > MAX_PIPELINED) cutOff(refuse.malformed("too many requests without waiting"));
+    void lastReply.then(() => (guest.writable ? new Trip(line, incoming, outgoing).start() : incoming.resume()));
+    lastReply = new Promise((resolve) => outgoing.once("close", resolve)).then(() => underWay--);
+  }
+
+  function onUpgrade(incoming: IncomingMessage, _socket: Duplex, head: Buffer): void {
+    const { method, url, httpVersion, headers, rawHeaders } = incoming;
+    const hasBody = headers["transfer-encoding"] !== undefined || Number(headers["content-length"]) > 0;
+    guest.unshift(head);
+    if (underWay > 0) {
+      cutOff(refuse.malformed("an upgrade while a reply was due"));
+    } else if (headers.upgrade?.toLowerCase() === "websocket" && !hasBody) {
+      new Trip(line, incoming, replyToUpgrade(guest, incoming)).start(true);
+    } else {
+      // No other protocol can be searched for a secret. An upgrade is only an offer, so the request is read without it.
+      const plain = headOf(`${method} ${url} HTTP/${httpVersion}`, without(pairsOf(rawHeaders), ["upgrade"]));
+      guest.unshift(Buffer.from(plain, "latin1"));
+      listen();
+    }
+  }
+
+  function listen(): void {
+    server.emit("connection", guest);
+    guest.resume();
+  }
+
   const server = createServer({ maxHeaderSize: MAX_HEADER_BYTES, requireHostHeader: false }, onRequest);
-  server.keepAliveTimeout = 0;
-  server.on("checkContinue", onRequest).on("checkExpectation", onRequest);
-  server.on("upgrade", (incoming, _socket, head) => forwarder.onUpgrade(incoming, head));
-  server.on("connect", () => forwarder.cutOff(refuse.hostHeader()));
+  Object.assign(server, ANY_NUMBER_OF_HEADERS, { keepAliveTimeout: 0 });
+  server.on("checkContinue", onRequest).on("checkExpectation", onRequest).on("upgrade", onUpgrade);
+  server.on("connect", () => cutOff(refuse.hostHeader()));
   server.on("clientError", (error: NodeJS.ErrnoException) => {
     const isMalformed = error.code?.startsWith("HPE_") && error.code !== "HPE_INVALID_EOF_STATE";
-    if (isMalformed) forwarder.cutOff(refuse.malformed("a request that is not HTTP"));
+    if (isMalformed) cutOff(refuse.malformed("a request that is not HTTP"));
     else guest.destroy();
   });
-  server.emit("connection", guest);
-  guest.resume();
+  // Node calls this after a connection's last reply. A full close would reset a guest that is still sending.
+  guest.destroySoon = () => guest.end();
+  guest.once("close", () => line.agent.destroy());
+  listen();
 }
