@@ -13,7 +13,7 @@ import { type Hello, type Opening, readOpening, TLS_PORT } from "./opening.ts";
 import type { Policy, Target } from "./policy.ts";
 import { HTTP_PORT } from "./proxy.ts";
 import { refuse } from "./refusals.ts";
-import { pour, reset, watchForDeparture } from "./relay.ts";
+import { pour, reset, watchForDeath } from "./relay.ts";
 
 /** Where the guest's first bytes decide what is dialled, it has this long before the server gets to speak first. */
 const FIRST_WORD_MS = 250;
@@ -56,6 +56,7 @@ export class Passage {
     this.#entry = entry;
     this.#ended.signal.addEventListener("abort", onEnd);
     guest.once("close", () => this.#onGuestClosed());
+    watchForDeath(guest);
     this.#pass().catch((error: unknown) => this.#end(error));
   }
 
@@ -139,7 +140,6 @@ export class Passage {
     const upstream = this.#upstream ?? (await this.#dialAndListen(route));
     if (bytes.length > 0) upstream.write(bytes);
     pour(this.#guest, upstream);
-    watchForDeparture(this.#guest);
   }
 
   #arrivesSoon(opening: Promise<Opening>): Promise<boolean> {

@@ -2,7 +2,8 @@
 import type { Socket } from "node:net";
 import { TLSSocket } from "node:tls";
 
-const PROBE_MS = 30_000;
+const CHECK_MS = 5000;
+const HALF_CLOSED_PROBE_MS = 30_000;
 
 /** `writer` is the TLS on top of the socket, if there is any. */
 export function reset(socket: Socket, writer = socket): void {
@@ -13,7 +14,7 @@ export function reset(socket: Socket, writer = socket): void {
 }
 
 /** Writing nothing makes a dead socket fail. One that has writes waiting will fail by those. */
-function probe(socket: Socket, ifAlive = () => {}): void {
+function probe(socket: Socket, ifAlive: () => void): void {
   if (!socket.writable || socket.writableLength > 0) ifAlive();
   else socket.write("", (error) => error || ifAlive());
 }
@@ -30,11 +31,21 @@ export function pour(from: Socket, to: Socket): void {
   else from.once("end", passEnd).pipe(to, { end: false });
 }
 
-/** Node does not watch a socket that has ended or is held back, so nothing else would tell that the guest has gone. */
-export function watchForDeparture(guest: Socket): void {
+/** Asks the system each time, which `remoteAddress` does only once. */
+function hasNoPeer(socket: Socket): boolean {
+  const { _handle } = socket as { _handle?: { getpeername(into: object): number } | null };
+  return Boolean(_handle?.getpeername({}));
+}
+
+/**
+ * Destroys the socket once it is dead. Node misses that on one that has ended or is held back, and on an HTTP/2
+ * connection that is reset during a write.
+ */
+export function watchForDeath(socket: Socket): void {
   const timer = setInterval(() => {
-    if (guest.readableEnded) guest.setKeepAlive(true, PROBE_MS);
-    probe(guest);
-  }, PROBE_MS);
-  guest.once("close", () => clearInterval(timer));
+    // A peer that has finished sending may also have gone, and only a probe can tell.
+    if (socket.readableEnded) socket.setKeepAlive(true, HALF_CLOSED_PROBE_MS);
+    if (!socket.writableEnded && hasNoPeer(socket)) socket.destroy();
+  }, CHECK_MS);
+  socket.once("close", () => clearInterval(timer));
 }

@@ -11,6 +11,7 @@ import {
 } from "node:http2";
 import type { Socket } from "node:net";
 import { pipeline } from "node:stream";
+import { watchForDeath } from "../relay.ts";
 import { checkDestination, type Errand, type Header, statusFor, valuesOf } from "./exchange.ts";
 
 const MAX_STREAMS = 100;
@@ -41,6 +42,7 @@ async function openUpstream(errand: Errand): Promise<Upstream> {
     ...{ maxSessionMemory: SESSION_MEMORY_MB, settings: { enablePush: false } },
     createConnection: () => socket,
   }).on("error", ignore);
+  watchForDeath(socket);
   const streams = new Set<ClientHttp2Stream>();
   // Replies that have come whole may still be waiting for the guest, so the session is not destroyed.
   socket.once("end", () => {
