@@ -5,7 +5,9 @@ import { join } from "node:path";
 import { getRequestListener } from "@hono/node-server";
 import { pino } from "pino";
 import { CorralError } from "../contract/errors.ts";
+import { MCP_PATH } from "../contract/mcp.ts";
 import { restApp } from "../edges/rest/app.ts";
+import { readJson } from "../edges/rest/bodies.ts";
 import { Gateway } from "../gateway/gateway.ts";
 import { Store, tryLock } from "../store/store.ts";
 import type { Config } from "./config-schema.ts";
@@ -68,6 +70,14 @@ export async function serve(config: Config, { onDemand, report }: ServeOptions):
       await worker.stop();
       setImmediate(stop, "asked to");
     },
+  });
+  // Loaded at its first request, so that a server that never has one pays nothing for it.
+  const mcpHost = { version: packageVersion, listensOn: config.host, readJson };
+  const loadMcp = async () => (await import("../edges/mcp/edge.ts")).mcpEdge(gateway, mcpHost);
+  let mcp: ReturnType<typeof loadMcp> | undefined;
+  app.all(MCP_PATH, async (c) => {
+    mcp ??= loadMcp();
+    return (await mcp)(c.env);
   });
   const respond = getRequestListener(app.fetch);
   let lastRequestMs = Date.now();

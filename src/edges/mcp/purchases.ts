@@ -1,0 +1,65 @@
+import type { ExecResult } from "../../contract/commands.ts";
+import type { Outcome } from "../../contract/mcp.ts";
+import { CommandArguments, type ToolArguments, USUAL_OUTPUT_BYTES } from "../../contract/mcp-tools.ts";
+import type { Network } from "../../contract/network.ts";
+import type { RunRequest } from "../../contract/purchase.ts";
+import { type Caller, requestOf } from "./caller.ts";
+import { runCommand } from "./commands.ts";
+import { Excerpt } from "./excerpt.ts";
+
+const REGISTRIES = ["npm", "pypi", "apt"];
+const CREATES = ["create_session", "sandbox-create"];
+const COMMANDS = ["session", "sandbox-exec"];
+
+/** An agent's first act is nearly always to install something. */
+function defaultNetwork({ gateway, key }: Caller): Network {
+  const allow = REGISTRIES.filter((preset) => gateway.allowsNetwork(key, { allow: [preset] }));
+  return allow.length > 0 ? { allow } : "none";
+}
+
+function withDefaults(caller: Caller, { service, action, params, max_cost_cents, intent }: RunRequest): RunRequest {
+  const defaults = CREATES.includes(action) && { network: defaultNetwork(caller) };
+  return { service, action, params: { ...defaults, ...params }, max_cost_cents, intent };
+}
+
+export function createSandbox(caller: Caller, args: ToolArguments<"create_sandbox">): Promise<Outcome> {
+  const { max_cost_cents: _cap, intent: _intent, idempotency_key: _key, ...params } = args;
+  return caller.gateway.create(requestOf(caller, args), "session", { network: defaultNetwork(caller), ...params });
+}
+
+export async function quote(caller: Caller, args: ToolArguments<"quote">): Promise<Outcome> {
+  const { ok: _, ...data } = await caller.gateway.quote(requestOf(caller, args), withDefaults(caller, args));
+  return { data };
+}
+
+export async function buy(caller: Caller, args: ToolArguments<"buy">): Promise<Outcome> {
+  const { gateway } = caller;
+  const payment = { ...args, requireCeiling: true };
+  const run = withDefaults(caller, args);
+  if (!COMMANDS.includes(args.action)) return gateway.run(requestOf(caller, payment), run);
+
+  const command = CommandArguments.safeParse(args.params);
+  if (command.success && (await offers(caller, args.service)))
+    return runCommand(caller, { ...payment, ...command.data });
+  // What only the purchase call takes (`files`, `outputs`, `encoding`) runs to its end, and the gateway refuses the rest.
+  const receipt = await gateway.run(requestOf(caller, payment), run);
+  return { ...receipt, data: shortened(receipt.data as ExecResult, args.params) };
+}
+
+async function offers({ gateway, key }: Caller, service: string): Promise<boolean> {
+  return (await gateway.services(key)).services.some((offer) => offer.service === service);
+}
+
+/** Output is left whole for a caller who chose its size or wants its exact bytes. */
+function shortened(result: ExecResult, params: RunRequest["params"]): ExecResult {
+  if (params?.max_output_bytes !== undefined || params?.encoding === "base64") return result;
+  const [stdout, stderr] = [excerptOf(result.stdout), excerptOf(result.stderr)];
+  const truncated = result.truncated || stdout.omittedBytes + stderr.omittedBytes > 0;
+  return { ...result, stdout: stdout.text, stderr: stderr.text, truncated };
+}
+
+function excerptOf(text: string) {
+  const excerpt = new Excerpt(0, USUAL_OUTPUT_BYTES);
+  excerpt.add(Buffer.from(text));
+  return excerpt.render({ hasEnded: true });
+}

@@ -1,0 +1,54 @@
+/** Which code answers which tool. */
+import { INVALID_PARAMS, ProtocolError, Server } from "@modelcontextprotocol/server";
+import { describeTools, errorResult, type Outcome, parseArguments, successResult } from "../../contract/mcp.ts";
+import { INSTRUCTIONS, TOOLS, type ToolArguments, type ToolName } from "../../contract/mcp-tools.ts";
+import { type Caller, requestOf } from "./caller.ts";
+import { runCommand, waitCommand } from "./commands.ts";
+import { readFile, writeFile } from "./files.ts";
+import { buy, createSandbox, quote } from "./purchases.ts";
+
+const SANDBOXES_ON_A_PAGE = 25;
+const LISTING = describeTools(TOOLS);
+
+const HANDLERS: { [Name in ToolName]: (caller: Caller, args: ToolArguments<Name>) => Promise<Outcome> } = {
+  list_services: async ({ gateway, key }) => ({ data: await gateway.services(key) }),
+  quote,
+  buy,
+  create_sandbox: createSandbox,
+  run_command: runCommand,
+  wait_command: waitCommand,
+  read_file: readFile,
+  write_file: writeFile,
+  list_sandboxes: async ({ gateway, key }, query) => ({
+    data: await gateway.list(key, { ...query, limit: SANDBOXES_ON_A_PAGE }),
+  }),
+  update_sandbox: (caller, { sandbox_id, ...changes }) => caller.gateway.update(requestOf(caller), sandbox_id, changes),
+  close_sandbox: (caller, { sandbox_id }) => caller.gateway.close(requestOf(caller), sandbox_id),
+  get_account: async ({ gateway, key }) => ({ data: await gateway.account(key) }),
+};
+
+const isTool = (name: string): name is ToolName => Object.hasOwn(TOOLS, name);
+
+async function callTool<Name extends ToolName>(caller: Caller, name: Name, values: unknown) {
+  const { gateway, key } = caller;
+  // A receipt must reach the caller even if the account cannot be read.
+  const remainingCents = async () => (await gateway.account(key).catch(() => undefined))?.remaining_cents;
+  try {
+    const args = parseArguments(TOOLS[name].input, values) as ToolArguments<Name>;
+    return successResult(await HANDLERS[name](caller, args), await remainingCents());
+  } catch (error) {
+    return errorResult(gateway.explain(error).toBody(), await remainingCents());
+  }
+}
+
+/** Serves one HTTP request. */
+export function toolServer(caller: Caller, version: string): Server {
+  const server = new Server({ name: "corral", version }, { capabilities: { tools: {} }, instructions: INSTRUCTIONS });
+  server.setRequestHandler("tools/list", () => ({ tools: LISTING }));
+  server.setRequestHandler("tools/call", ({ params }) => {
+    if (isTool(params.name)) return callTool(caller, params.name, params.arguments);
+    const known = Object.keys(TOOLS).join(", ");
+    throw new ProtocolError(INVALID_PARAMS, `There is no tool ${params.name.slice(0, 100)}. Use one of: ${known}.`);
+  });
+  return server;
+}
