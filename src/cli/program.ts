@@ -139,6 +139,11 @@ export function buildProgram(invocation: Invocation): Command {
     (await billing()).account(flags),
   );
 
+  program.commandsGroup("Agents:");
+  add("mcp", "serve MCP on stdin and stdout")
+    .option("--project <folder>", "the only folder that its tools may touch (default: the client's, or this one)")
+    .action(async (flags) => (await import("./commands/mcp.ts")).mcp(flags, version()));
+
   program.commandsGroup("This machine:");
   add("env", "print the local server's address and key as shell variables", jsonFlag)
     .option("--owner", "the owner's key, in place of the default one")

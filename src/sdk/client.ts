@@ -53,7 +53,7 @@ function baseUrl(text: string): string {
   return url.origin + url.pathname.replace(/\/+$/, "");
 }
 
-function locate(options: ClientOptions, fallback: "default" | "owner"): Locator {
+export function locate(options: ClientOptions, fallback: "default" | "owner"): Locator {
   const url = options.url ?? environment("CORRAL_URL");
   const apiKey = options.apiKey ?? environment("CORRAL_API_KEY");
   if (apiKey !== undefined && !/^[!-~]+$/.test(apiKey)) {

@@ -16,7 +16,7 @@ const isRooted = (path: string) => parse(path).root !== "";
 const leaves = (path: string) => isRooted(path) || path.split(/[/\\]/).includes("..");
 
 /** `..` is allowed only at the start: after a name that is itself a link, it could lead anywhere. */
-function linkLeaves(path: string, target: string): boolean {
+export function linkLeaves(path: string, target: string): boolean {
   const parts = partsOf(target);
   const climbs = parts.lastIndexOf("..") + 1;
   const depth = partsOf(path).length - 1;
