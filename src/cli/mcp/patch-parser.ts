@@ -102,19 +102,21 @@ function readFilePatch(lines: Lines): FilePatch {
   const start = lines.position;
   const { before, after, path } = readNames(lines);
   const { event, isLink } = readModes(lines);
-  const hunks: string[][] = [];
+  const hunks: { header: string; lines: string[] }[] = [];
   const oldName = lines.take(/^--- ([^\t]*)\t?$/)?.[1];
   if (oldName !== undefined) {
     const newName = lines.require(/^\+\+\+ ([^\t]*)\t?$/)[1];
     if (oldName !== (event === "new" ? "/dev/null" : before)) throw malformed();
     if (newName !== (event === "deleted" ? "/dev/null" : after)) throw malformed();
     for (let header: RegExpExecArray | undefined = lines.require(HUNK); header; header = lines.take(HUNK)) {
-      hunks.push(readHunk(lines, header));
+      hunks.push({ header: header[0], lines: readHunk(lines, header) });
     }
   } else if (lines.take(/^GIT binary patch$/)) readBinary(lines);
 
-  const [target = "", ...more] = hunks.flat();
-  const link = isLink && event !== "deleted" && { linkTarget: more.length === 0 ? fromLatin1(target) : "" };
+  // Any other hunk could add to the old target, and the result would not be known here.
+  const replacesAll = hunks.length === 1 && /^@@ -(0,0|1) \+1 @@$/.test(hunks[0]?.header ?? "");
+  const linkTarget = replacesAll ? fromLatin1(hunks[0]?.lines[0] ?? "") : "";
+  const link = isLink && event !== "deleted" && { linkTarget };
   return { path, ...link, bytes: lines.bytesSince(start) };
 }
 

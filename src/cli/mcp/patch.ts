@@ -16,6 +16,13 @@ const PATCH_FOLDER = ".corral";
 const INLINE_BYTES = 32 * KIB;
 const MAX_DEPTH = 64;
 const MAX_NAME_BYTES = 255;
+/** In all the paths that a guest lists, ignored ones too. Matching each against the rules takes memory. */
+const MAX_PATH_PARTS = 1_000_000;
+
+function tooManyChanges(): CorralError {
+  const advice = `Remove what was generated in ${GUEST_PROJECT}, or list it in a .gitignore there.`;
+  return new CorralError("body_too_large", `A patch may change at most ${MAX_FILES} files. ${advice}`);
+}
 
 function isPlainPath(path: string): boolean {
   const names = path.split("/");
@@ -39,8 +46,11 @@ async function obstacleTo(project: Project, path: string, deleted: Set<string>):
 async function admit({ project, signal }: Transfer, rules: IgnoreRules, changes: Change[]) {
   const deleted = new Set(changes.filter(({ kind }) => kind === "D").map(({ path }) => path));
   const [admitted, skipped] = [[] as Change[], [] as Skipped[]];
+  let pathParts = 0;
   for (const { kind, path } of changes) {
     signal.throwIfAborted();
+    pathParts += path.split("/").length;
+    if (pathParts > MAX_PATH_PARTS) throw tooManyChanges();
     let reason: string | undefined;
     if (path.endsWith("/")) reason = "it is a git repository of its own";
     else if (!/^[AMD]$/.test(kind) || !isPlainPath(path) || project.isOffLimits(path)) reason = "its name is not safe";
@@ -48,10 +58,7 @@ async function admit({ project, signal }: Transfer, rules: IgnoreRules, changes:
     else if (kind === "A") reason = await obstacleTo(project, path, deleted);
     if (reason) skipped.push({ path: path.slice(0, LIMITS.pathBytes), reason });
     else admitted.push({ kind, path });
-    if (admitted.length > MAX_FILES) {
-      const advice = `Remove or ignore what was generated in ${GUEST_PROJECT}.`;
-      throw new CorralError("body_too_large", `A patch may change at most ${MAX_FILES} files. ${advice}`);
-    }
+    if (admitted.length > MAX_FILES) throw tooManyChanges();
   }
   return { admitted, skipped };
 }

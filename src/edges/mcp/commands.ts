@@ -99,7 +99,7 @@ export async function runCommand(caller: Caller, args: ToolArguments<"run_comman
     const started = `The command was started as process ${process.process_id}, for ${charged_cents} cents`;
     throw new CorralError(code, `${started}, but its result cannot be read. ${message}`);
   } finally {
-    // Nobody will learn its id. If this fails the sandbox has ended or is paused, and the command with it.
+    // Nobody will learn its id. This fails only if the sandbox has ended or is paused, and then nothing runs.
     if (caller.signal.aborted) await kill(caller, sandboxId, process.process_id).catch(() => {});
   }
 }
