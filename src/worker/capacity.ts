@@ -1,31 +1,61 @@
 /** A shape is a cap and reserves nothing, so sandboxes are admitted by what the machine really has free. */
-import { statfsSync } from "node:fs";
+import { readFileSync, statfsSync } from "node:fs";
 import { freemem } from "node:os";
 import { CorralError } from "../contract/errors.ts";
-import { MIB } from "../contract/units.ts";
+import { KIB, MIB } from "../contract/units.ts";
 import type { Box } from "./box.ts";
 import type { WorkerSettings } from "./settings.ts";
 
 const DISK_CHECK_MS = 250;
 
-function freeDiskMib(home: string): number {
-  const { bavail, bsize } = statfsSync(home);
-  return Math.floor((bavail * bsize) / MIB);
+function hostUnwrittenBytes(): number {
+  const lines = readFileSync("/proc/meminfo", "utf8").matchAll(/^(?:Dirty|Writeback): +(\d+)/gm);
+  return [...lines].reduce((sum, [, kib]) => sum + Number(kib) * KIB, 0);
 }
 
-/** Why the machine cannot take another sandbox, if it cannot. */
-export function findShortage(settings: WorkerSettings, sandboxCount: number): CorralError | undefined {
+/** Gigabytes of a guest's writes can wait in memory, and freezing it does not keep them from the disk. */
+function freeDiskMib({ home, minFreeDiskMib }: WorkerSettings, boxes: Iterable<Box>): number {
+  const { bavail, bsize } = statfsSync(home);
+  let freeBytes = bavail * bsize;
+  // Asking every sandbox is slow, and needless while all that the machine has to write would fit.
+  if (freeBytes - hostUnwrittenBytes() < minFreeDiskMib * MIB) {
+    for (const box of boxes) freeBytes -= box.unwrittenBytes();
+  }
+  return Math.max(0, Math.floor(freeBytes / MIB));
+}
+
+/** A tenant with fewer sandboxes than this may use the last of the machine's memory and disk. */
+const MODEST_SANDBOXES = 10;
+
+/**
+ * Why the machine cannot take another sandbox, if it cannot. A tenant that already has `owned` of them is turned away
+ * sooner, so that the last of everything is left for the others.
+ */
+export function findShortage(
+  settings: WorkerSettings,
+  boxes: Map<string, Box>,
+  { creating = 0, owned = 0 } = {},
+): CorralError | undefined {
   const full = (because: string, setting: string) =>
     new CorralError(
       "at_capacity",
       `This machine is full: ${because}. Close a sandbox or try later; the operator's setting is limits.${setting}.`,
+      { retryAfterS: 5 },
     );
+  const sandboxCount = boxes.size + creating;
+  const keptPlaces = Math.floor(settings.maxSandboxes / 10);
   if (sandboxCount >= settings.maxSandboxes) return full(`it runs ${sandboxCount} sandboxes`, "max_sandboxes");
+  if (sandboxCount >= settings.maxSandboxes - keptPlaces && owned >= keptPlaces) {
+    return full(`its last ${keptPlaces} places are kept for keys with fewer sandboxes than this one`, "max_sandboxes");
+  }
+  const margin = owned < MODEST_SANDBOXES ? 1 : 2;
   const memoryMib = Math.floor(freemem() / MIB);
-  if (memoryMib < settings.minFreeMemoryMib)
+  if (memoryMib < margin * settings.minFreeMemoryMib) {
     return full(`only ${memoryMib} MiB of memory is free`, "min_free_memory_mib");
-  const diskMib = freeDiskMib(settings.home);
-  if (diskMib < settings.minFreeDiskMib) return full(`only ${diskMib} MiB of disk is free`, "min_free_disk_mib");
+  }
+  const diskMib = freeDiskMib(settings, boxes.values());
+  if (diskMib < margin * settings.minFreeDiskMib)
+    return full(`only ${diskMib} MiB of disk is free`, "min_free_disk_mib");
   return undefined;
 }
 
@@ -36,14 +66,14 @@ export function findShortage(settings: WorkerSettings, sandboxCount: number): Co
 export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Box>): () => void {
   const bytesWhenLow = new Map<Box, number>();
   const timer = setInterval(() => {
-    if (freeDiskMib(settings.home) >= settings.minFreeDiskMib) {
+    if (freeDiskMib(settings, boxes()) >= settings.minFreeDiskMib) {
       for (const box of bytesWhenLow.keys()) box.setStarved(false);
       bytesWhenLow.clear();
       return;
     }
     for (const box of boxes()) {
       if (!box.isThawed) continue;
-      const bytes = box.diskBytes();
+      const bytes = box.diskBytes() + box.unwrittenBytes();
       if (!bytesWhenLow.has(box)) bytesWhenLow.set(box, bytes);
       if (bytes <= (bytesWhenLow.get(box) ?? 0) + 8 * MIB) continue;
       settings.log.warn({ box: box.name }, "the host's disk is nearly full; froze a sandbox that was filling it");

@@ -26,7 +26,8 @@ export function certificatesIn(text: string): string[] {
 
 /** Returns the layer's folder. It is named by its content, so a running sandbox's never changes under it. */
 export function makeTrustLayer(parent: string, imageDir: string, trusted: string[]): string {
-  const own = certificatesIn(readFileSync(join(imageDir, SYSTEM_BUNDLE), "utf8"));
+  const bundle = join(imageDir, SYSTEM_BUNDLE);
+  const own = existsSync(bundle) ? certificatesIn(readFileSync(bundle, "utf8")) : [];
   const added = trusted.filter((certificate) => !own.includes(certificate));
   const files = { [SYSTEM_BUNDLE]: [...own, ...added].join(""), [ADDED_BUNDLE]: added.join("") };
   const layer = join(parent, createHash("sha256").update(JSON.stringify(files)).digest("hex").slice(0, 12));
