@@ -28,8 +28,12 @@ export function describeTools(tools: Record<string, ToolDefinition>) {
   return Object.entries(tools).map(([name, { title, description, hints, input }]) => {
     const { $schema: _, ...schema } = z.toJSONSchema(input, {
       io: "input",
-      // A model reads every character, and this bound tells it nothing.
-      override: ({ jsonSchema }) => jsonSchema.maximum === Number.MAX_SAFE_INTEGER && delete jsonSchema.maximum,
+      // These tell a model nothing, and clients differ on patterns. A call is still checked against them.
+      override({ jsonSchema }) {
+        delete jsonSchema.pattern;
+        delete jsonSchema.propertyNames;
+        if (jsonSchema.maximum === Number.MAX_SAFE_INTEGER) delete jsonSchema.maximum;
+      },
     });
     return { name, title, description, annotations: hints, inputSchema: schema as { type: "object" } };
   });

@@ -8,7 +8,6 @@ import { CorralError } from "../contract/errors.ts";
 import { MCP_PATH } from "../contract/mcp.ts";
 import { restApp } from "../edges/rest/app.ts";
 import { readJson } from "../edges/rest/bodies.ts";
-import { Gateway } from "../gateway/gateway.ts";
 import { Store, tryLock } from "../store/store.ts";
 import type { Config } from "./config-schema.ts";
 import { announce, ensureFirstKeys } from "./home-files.ts";

@@ -142,6 +142,7 @@ test("nothing outside the project, or in .git, is read or written", async () => 
   expect(await box.call("download_files", { path: "~/out/a" })).toMatchObject({ error: "already_exists" });
   await box.data("download_files", { path: "~/out/a", overwrite: true });
   expect(read(project, "a")).toBe("guest\n");
+  expect((await box.data("download_files", { path: "~/out/a", to: "nested" })).saved).toEqual(["nested/a"]);
 });
 
 test("a guest cannot get ignored files, links out or files of its own choosing into a patch", async () => {

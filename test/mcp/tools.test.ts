@@ -4,7 +4,7 @@ import { Api } from "../support/api.ts";
 import { useServer } from "../support/server.ts";
 import { overHttp, overStdio, REVISIONS } from "./support.ts";
 
-const server = useServer();
+const server = useServer({ env: { CORRAL_PRICES_SLICE_MS: "2000" } });
 const owner = new Api(server, "ownerKey");
 const WAYS = REVISIONS.flatMap((revision) => [
   ["HTTP", revision, overHttp],
@@ -12,7 +12,7 @@ const WAYS = REVISIONS.flatMap((revision) => [
 ]);
 const COUNT_SLEEPERS = "cat /proc/[0-9]*/comm | grep -cx sleep || true";
 
-const keyWith = async (name, policy) => (await owner.ok("POST", "/keys", { name, ...policy })).key;
+const keyWith = async (name, policy) => (await owner.ok("POST", "/keys", { name, ...policy })).data.key;
 
 describe.each(WAYS)("over %s in %s", (transport, revision, connect) => {
   test("a sandbox is priced, bought, used and closed, and each reply has the charge and the budget", async () => {
@@ -141,13 +141,47 @@ test("an idempotency key makes a create and a command happen once", async () => 
   const agent = await overHttp(server);
   const purchase = { action: "sandbox-create", max_cost_cents: 3, idempotency_key: "create-1" };
   const created = await agent.call("buy", purchase);
-  expect(await agent.call("buy", purchase)).toEqual(created);
+  expect(await agent.call("buy", purchase)).toEqual({ ...created, replayed: true });
   const { sandbox_id } = created.data;
   const command = { sandbox_id, command: "cat >> log; cat log", stdin: "once", idempotency_key: "run-1" };
   const ran = await agent.call("run_command", command);
   expect(ran).toMatchObject({ data: { stdout: "once" }, charged_cents: 1 });
-  expect(await agent.call("run_command", command)).toEqual(ran);
+  expect(await agent.call("run_command", command)).toEqual({ ...ran, replayed: true });
   expect((await agent.data("close_sandbox", { sandbox_id })).cost_cents).toBe(5);
+});
+
+test("a command with an idempotency key outlives a lost call, and a repeat has its result", async () => {
+  const box = await (await overHttp(server)).sandbox();
+  const command = { command: "mkfifo go; cat go", idempotency_key: "lost" };
+  const lose = new AbortController();
+  const lost = box.call("run_command", command, { signal: lose.signal });
+  await expect.poll(() => box.sh("ls"), PATIENTLY).toBe("go\n");
+  lose.abort();
+  await expect(lost).rejects.toThrow();
+  await box.sh("sleep 0.2; echo on > go");
+  expect(await box.data("run_command", command)).toMatchObject({ exit_code: 0, stdout: "on\n" });
+});
+
+test("a command whose session pauses for budget keeps its output, and goes on once the cap is raised", async () => {
+  const agent = await overHttp(server);
+  const { minimum_cents } = await agent.data("quote", { action: "create_session" });
+  const box = await agent.sandbox({ network: "none", max_cost_cents: minimum_cents * 2 });
+  const paused = await box.data("run_command", { command: "echo one; until [ -e go ]; do :; done; echo two" });
+  expect(paused).toMatchObject({ running: true, stdout: "one\n", message: expect.stringMatching(/paused/) });
+  await box.data("update_sandbox", { max_cost_cents: 5 });
+  await box.sh(": > go");
+  const { process_id, stdout_offset } = paused;
+  expect(await box.data("wait_command", { process_id, stdout_offset })).toMatchObject({
+    exit_code: 0,
+    stdout: "two\n",
+  });
+});
+
+test("a key's rate never costs it the output of a command that ran", async () => {
+  const agent = await overHttp(server, { key: await keyWith("slow", { max_requests_per_minute: 3 }) });
+  const box = await agent.sandbox();
+  expect(await box.sh("echo hello")).toBe("hello\n");
+  expect(await box.call("run_command", { command: "true" })).toMatchObject({ error: "rate_limited" });
 });
 
 test("files are read in pages, as text or as bytes, and folders are listed", async () => {

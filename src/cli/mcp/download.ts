@@ -5,7 +5,7 @@ import tarStream from "tar-stream";
 import { CorralError, hasCode } from "../../contract/errors.ts";
 import type { Outcome } from "../../contract/mcp.ts";
 import { GUEST_PROJECT } from "./baseline.ts";
-import type { Project, Skipped } from "./project.ts";
+import { lstatIfThere, type Project, type Skipped } from "./project.ts";
 import { firstFew, Tally, type Transfer } from "./transfer.ts";
 
 type Chunks = AsyncIterable<Uint8Array>;
@@ -58,7 +58,7 @@ export async function download(
   // From the caller's words alone: the guest has no say in where its files land.
   const source = posix.resolve(GUEST_PROJECT, path.replace(/^~(?=\/|$)/, posix.dirname(GUEST_PROJECT)));
   const target = project.nameOf(to ?? usualPlace(source));
-  await project.reach(target);
+  const isFolderHere = (await lstatIfThere(await project.reach(target)))?.isDirectory();
   const { type, mode } = await sandbox.files.stat(source, { signal });
   // Only reading tells what a link leads to.
   const content = await sandbox.files.readStream(source, { signal }).catch((error: unknown) => {
@@ -71,8 +71,9 @@ export async function download(
       return { data: { project: project.root, saved: firstFew(saved), skipped: firstFew(skipped) } };
     }
     const executable = type === "file" && isExecutable(mode);
-    await project.save(target, counted(content, new Tally()), { overwrite, executable });
-    return { data: { project: project.root, saved: [target], skipped: [] } };
+    const file = isFolderHere && to !== undefined ? posix.join(target, posix.basename(source)) : target;
+    await project.save(file, counted(content, new Tally()), { overwrite, executable });
+    return { data: { project: project.root, saved: [file], skipped: [] } };
   } catch (error) {
     stream.cancel().catch(() => {});
     if (content || !hasCode(error, "body_too_large")) throw error;

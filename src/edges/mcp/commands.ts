@@ -1,6 +1,6 @@
 /** A command always runs in the background, so that it can outlast the call that started it. */
 import type { ExitStatus, ProcessInfo } from "../../contract/commands.ts";
-import type { Commands, Offsets } from "../../contract/computer.ts";
+import type { Commands, Computer, Offsets } from "../../contract/computer.ts";
 import { CorralError, hasCode } from "../../contract/errors.ts";
 import type { Outcome } from "../../contract/mcp.ts";
 import type { ToolArguments } from "../../contract/mcp-tools.ts";
@@ -21,49 +21,48 @@ interface Watch {
   maxBytes: number;
 }
 
-function onCommands<Result>(caller: Caller, sandboxId: string, work: (commands: Commands) => Promise<Result>) {
-  return caller.gateway.operate(caller.key, { sandboxId }, ({ commands }) => work(commands));
+const KILL = { name: "SIGKILL", tree: true };
+
+/** For what only adds to a reply: the output must not be lost because the key has run over its rate meanwhile. */
+function unlessTooFast<Result>(work: Promise<Result>): Promise<Result | undefined> {
+  return work.catch((error: unknown) => {
+    if (hasCode(error, "rate_limited")) return undefined;
+    throw error;
+  });
 }
 
-function kill({ gateway, key }: Caller, sandboxId: string, processId: string): Promise<void> {
-  const operation = { sandboxId, action: "signal", detail: `SIGKILL ${processId}` };
-  return gateway.operate(key, operation, ({ commands }) => commands.signal(processId, { name: "SIGKILL", tree: true }));
-}
-
-async function collect(caller: Caller, { sandboxId, process, from, waitMs, maxBytes }: Watch) {
+async function collect(commands: Commands, { process, from, waitMs, maxBytes }: Watch, signal: AbortSignal) {
   const streams = { stdout: new Excerpt(from.stdout, maxBytes), stderr: new Excerpt(from.stderr, maxBytes) };
   const waiting = new AbortController();
   const stopWaiting = () => waiting.abort();
   const timer = setTimeout(stopWaiting, Math.max(waitMs, SHORTEST_WAIT_MS));
-  caller.signal.addEventListener("abort", stopWaiting);
-  if (caller.signal.aborted) stopWaiting();
+  signal.addEventListener("abort", stopWaiting);
+  if (signal.aborted) stopWaiting();
   let exit: ExitStatus | undefined;
   let whyPaused: string | undefined;
   try {
-    await onCommands(caller, sandboxId, async (commands) => {
-      for await (const output of commands.output(process.process_id, from, waiting.signal)) {
-        if (output.type === "exit") exit = output.status;
-        else if (output.type === "gap") streams[output.stream].skip(output.sizeBytes);
-        else streams[output.stream].add(output.bytes);
-      }
-    });
+    for await (const output of commands.output(process.process_id, from, waiting.signal)) {
+      if (output.type === "exit") exit = output.status;
+      else if (output.type === "gap") streams[output.stream].skip(output.sizeBytes);
+      else streams[output.stream].add(output.bytes);
+    }
   } catch (error) {
     if (hasCode(error, "sandbox_paused")) whyPaused = error.message;
-    else if (caller.signal.aborted || !hasCode(error, "aborted")) throw error;
+    else if (signal.aborted || !hasCode(error, "aborted")) throw error;
   } finally {
     clearTimeout(timer);
-    caller.signal.removeEventListener("abort", stopWaiting);
+    signal.removeEventListener("abort", stopWaiting);
   }
   return { streams, exit, whyPaused };
 }
 
-async function report(caller: Caller, watch: Watch) {
-  const { gateway, key } = caller;
+async function report({ gateway, key, signal }: Caller, commands: Commands, watch: Watch) {
   const { sandboxId, process } = watch;
-  const { streams, exit, whyPaused } = await collect(caller, watch);
+  const { streams, exit, whyPaused } = await collect(commands, watch, signal);
   const hasEnded = exit !== undefined;
   const [stdout, stderr] = [streams.stdout.render({ hasEnded }), streams.stderr.render({ hasEnded })];
   const query = { verdict: "refused", sinceMs: Date.parse(process.started_at), limit: REFUSALS_SEARCHED } as const;
+  const audit = await unlessTooFast(gateway.connections(key, sandboxId, query));
   const next = "It has not ended. Call wait_command with this process_id and these offsets; add kill: true to stop it.";
   return {
     running: !hasEnded,
@@ -71,50 +70,62 @@ async function report(caller: Caller, watch: Watch) {
     stdout: stdout.text,
     stderr: stderr.text,
     truncated: stdout.omittedBytes + stderr.omittedBytes > 0,
-    refused: distinctRefusals((await gateway.connections(key, sandboxId, query)).connections),
+    refused: audit ? distinctRefusals(audit.connections) : null,
     process_id: process.process_id,
     stdout_offset: stdout.nextOffset,
     stderr_offset: stderr.nextOffset,
-    sandbox_cost_cents: (await gateway.info(key, sandboxId)).cost_cents,
+    sandbox_cost_cents: (await unlessTooFast(gateway.info(key, sandboxId)))?.cost_cents ?? null,
   };
 }
 
-/** Goes on after the reply, until the command has read it all or ended. A command need not read what it is given. */
-function feed(caller: Caller, sandboxId: string, processId: string, text: string): void {
-  const input = { bytes: [Buffer.from(text)], close: true };
-  onCommands(caller, sandboxId, (commands) => commands.feed(processId, input, caller.signal)).catch(() => {});
-}
-
 export async function runCommand(caller: Caller, args: ToolArguments<"run_command"> & Payment): Promise<Outcome> {
-  const { sandbox_id: sandboxId, command, cwd, env, user, timeout_ms, stdin } = args;
+  const { gateway, key, signal } = caller;
+  const { sandbox_id: sandboxId, command, cwd, env, user, timeout_ms, stdin, wait_ms, max_output_bytes } = args;
   const params = { command, cwd, env, user, timeout_ms, stdin: stdin !== undefined };
-  const receipt = await caller.gateway.start(requestOf(caller, args), sandboxId, params);
-  const { data: process, charged_cents } = receipt;
-  if (stdin !== undefined) feed(caller, sandboxId, process.process_id, stdin);
-  const watch = { sandboxId, process, from: { stdout: 0, stderr: 0 }, maxBytes: args.max_output_bytes };
+  const receipt = await gateway.start(requestOf(caller, args), sandboxId, params);
+  const { data: process, charged_cents, replayed } = receipt;
+  const watch = { sandboxId, process, from: { stdout: 0, stderr: 0 }, waitMs: wait_ms, maxBytes: max_output_bytes };
+  // A caller who can repeat the call may have only lost the connection. Nobody else will ever learn the process's id.
+  const abandonment = args.idempotency_key === undefined ? signal : new AbortController().signal;
+
+  async function attend({ commands }: Computer) {
+    if (stdin !== undefined && !replayed) {
+      // This may go on after the reply, and a command need not read what it is given.
+      commands.feed(process.process_id, { bytes: [Buffer.from(stdin)], close: true }, abandonment).catch(() => {});
+    }
+    try {
+      return await report(caller, commands, watch);
+    } finally {
+      if (abandonment.aborted) await commands.signal(process.process_id, KILL);
+    }
+  }
+
   try {
-    return { ...receipt, data: await report(caller, { ...watch, waitMs: args.wait_ms }) };
+    return { ...receipt, data: await gateway.operate(key, { sandboxId }, attend) };
   } catch (cause) {
-    const { code, message } = caller.gateway.explain(cause);
+    const { code, message } = gateway.explain(cause);
     const started = `The command was started as process ${process.process_id}, for ${charged_cents} cents`;
-    throw new CorralError(code, `${started}, but its result cannot be read. ${message}`);
-  } finally {
-    // Nobody will learn its id. This fails only if the sandbox has ended or is paused, and then nothing runs.
-    if (caller.signal.aborted) await kill(caller, sandboxId, process.process_id).catch(() => {});
+    throw new CorralError(code, `${started}, but its result cannot be read now; wait_command reads it. ${message}`);
   }
 }
 
 export async function waitCommand(caller: Caller, args: ToolArguments<"wait_command">): Promise<Outcome> {
-  const { sandbox_id: sandboxId, process_id: processId } = args;
-  const processes = await onCommands(caller, sandboxId, (commands) => commands.list());
-  const process = processes.find(({ process_id }) => process_id === processId);
-  if (!process) {
-    const message = `The sandbox has no process ${processId}, or it ended long ago. Use the process_id of run_command.`;
-    throw new CorralError("process_not_found", message);
+  const { gateway, key } = caller;
+  const { sandbox_id: sandboxId, process_id: processId, kill } = args;
+  if (kill) {
+    const operation = { sandboxId, action: "signal", detail: `${KILL.name} ${processId}` };
+    await gateway.operate(key, operation, ({ commands }) => commands.signal(processId, KILL));
   }
-  if (args.kill) await kill(caller, sandboxId, processId);
-  const from = { stdout: args.stdout_offset, stderr: args.stderr_offset };
-  // Output that is complete is worth reading to its end, however short the wait.
-  const waitMs = args.kill || process.exit ? ENDED_WAIT_MS : args.wait_ms;
-  return { data: await report(caller, { sandboxId, process, from, waitMs, maxBytes: args.max_output_bytes }) };
+  return gateway.operate(key, { sandboxId }, async ({ commands }) => {
+    const process = (await commands.list()).find(({ process_id }) => process_id === processId);
+    if (!process) {
+      const message = `The sandbox has no process ${processId}, or it ended long ago. Use the id from run_command.`;
+      throw new CorralError("process_not_found", message);
+    }
+    const from = { stdout: args.stdout_offset, stderr: args.stderr_offset };
+    // Output that is complete is worth reading to its end, however short the wait.
+    const waitMs = kill || process.exit ? ENDED_WAIT_MS : args.wait_ms;
+    const watch = { sandboxId, process, from, waitMs, maxBytes: args.max_output_bytes };
+    return { data: await report(caller, commands, watch) };
+  });
 }

@@ -11,6 +11,7 @@ import { requireTrustedCaller } from "./origins.ts";
 import { toolServer } from "./server.ts";
 
 const SESSION_HEADER = "mcp-session-id";
+const UNAUTHORIZED = 401;
 const SERVER_ERROR = -32_000;
 
 export interface McpHost {
@@ -24,8 +25,9 @@ export interface McpHost {
 function refusal(error: CorralError): Response {
   const code = error.code === "invalid_json" ? PARSE_ERROR : SERVER_ERROR;
   const body = { jsonrpc: "2.0", id: null, error: { code, message: error.message, data: error.toBody() } };
-  const headers: Record<string, string> = error.code === "unauthorized" ? { "www-authenticate": "Bearer" } : {};
-  return Response.json(body, { status: ERROR_STATUS[error.code], headers });
+  const response = Response.json(body, { status: ERROR_STATUS[error.code] });
+  if (response.status === UNAUTHORIZED) response.headers.set("www-authenticate", "Bearer");
+  return response;
 }
 
 /** Without its body, which has been read and is passed beside it. */

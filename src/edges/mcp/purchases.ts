@@ -39,15 +39,14 @@ export async function buy(caller: Caller, args: ToolArguments<"buy">): Promise<O
   if (!COMMANDS.includes(args.action)) return gateway.run(requestOf(caller, payment), run);
 
   const command = CommandArguments.safeParse(args.params);
-  if (command.success && (await offers(caller, args.service)))
-    return runCommand(caller, { ...payment, ...command.data });
+  if (command.success && offers(caller, args.service)) return runCommand(caller, { ...payment, ...command.data });
   // What only the purchase call takes (`files`, `outputs`, `encoding`) runs to its end, and the gateway refuses the rest.
   const receipt = await gateway.run(requestOf(caller, payment), run);
   return { ...receipt, data: shortened(receipt.data as ExecResult, args.params) };
 }
 
-async function offers({ gateway, key }: Caller, service: string): Promise<boolean> {
-  return (await gateway.services(key)).services.some((offer) => offer.service === service);
+function offers({ gateway, key }: Caller, service: string): boolean {
+  return gateway.services(key).services.some((offer) => offer.service === service);
 }
 
 /** Output is left whole for a caller who chose its size or wants its exact bytes. */

@@ -11,7 +11,7 @@ const SANDBOXES_ON_A_PAGE = 25;
 const LISTING = describeTools(TOOLS);
 
 const HANDLERS: { [Name in ToolName]: (caller: Caller, args: ToolArguments<Name>) => Promise<Outcome> } = {
-  list_services: async ({ gateway, key }) => ({ data: await gateway.services(key) }),
+  list_services: async ({ gateway, key }) => ({ data: gateway.services(key) }),
   quote,
   buy,
   create_sandbox: createSandbox,
