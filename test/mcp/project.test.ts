@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { EVERY_BYTE, temporaryFolder } from "../sdk/support.ts";
 import { commit, git } from "../support/decoys.ts";
 import { useServer } from "../support/server.ts";
-import { GUEST_PROJECT, overStdio, REVISIONS, writeFiles } from "./support.ts";
+import { GUEST_PROJECT, overHttp, overStdio, REVISIONS, writeFiles } from "./support.ts";
 
 const server = useServer();
 const inProject = { cwd: GUEST_PROJECT };
@@ -175,7 +175,7 @@ test.each(REVISIONS)(
   "in %s the project is the flag's, else the client's root, and never the home",
   async (revision) => {
     const [home, root, named] = [temporaryFolder(), temporaryFolder(), temporaryFolder()];
-    const { sandbox_id } = await openIn(named);
+    const { sandbox_id } = await (await overHttp(server)).sandbox();
     const upload = async (options) =>
       (await overStdio(server, { revision, cwd: home, env: { HOME: home }, ...options })).call("upload_project", {
         sandbox_id,
