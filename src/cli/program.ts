@@ -139,12 +139,16 @@ export function buildProgram(invocation: Invocation): Command {
   program.commandsGroup("Money:");
   addMoneyCommands(program, exitWith);
 
+  program.commandsGroup("Agents:");
+  const mcp = add("mcp", "serve MCP on stdin and stdout, or add Corral to MCP clients")
+    .option("--project <folder>", "the only folder that its tools may touch (default: the client's, or this one)")
+    .action(async (flags) => (await import("./commands/mcp.ts")).mcp(flags, version()));
+  addInstallCommands(mcp);
+
   program.commandsGroup("This machine:");
   add("env", "print the local server's address and key as shell variables", jsonFlag)
     .option("--owner", "the owner's key, in place of the default one")
     .action(async (flags) => (await import("./commands/env.ts")).env(flags));
-  const mcp = add("mcp", "serve MCP, or add Corral to MCP clients");
-  addInstallCommands(mcp);
   add("setup [template...]", "prepare the runtime and images, to work offline afterwards").action(async (templates) =>
     (await machine()).setup(templates),
   );
