@@ -59,6 +59,9 @@ static int boot(struct freezer freezer, char **listeners) {
     if (read(keeper_alive[0], &byte, 1) == 0) _exit(1);
     run_plan(open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC));
   }
+  // The server enters the sandbox's namespaces by this number, to save it.
+  FILE *pid_file = fopen("first.pid", "we");
+  if (!pid_file || fprintf(pid_file, "%d", first_process) < 0 || fclose(pid_file)) fail("write", "first.pid");
   control_serve(control, first_process, freezer);
   return 0;
 }

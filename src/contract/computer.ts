@@ -71,6 +71,11 @@ export interface Meter {
   diskBytes: number;
 }
 
+export interface SnapshotUse {
+  id: string;
+  withMemory: boolean;
+}
+
 export interface Order {
   id: string;
   /** Whose it is, for sharing the machine fairly. */
@@ -79,6 +84,7 @@ export interface Order {
   shape: Shape;
   /** How long it may run from the moment that it is up, unless its lease is renewed. */
   leaseMs: number;
+  snapshot?: SnapshotUse | undefined;
 }
 
 export interface Condition {
@@ -88,4 +94,9 @@ export interface Condition {
   starved: boolean;
   /** When the gate last refused it something, or 0. */
   lastRefusalMs: number;
+  /** When it last had a call, a running command, CPU use or traffic. */
+  activeAtMs: number;
+  memory: "resident" | "on_disk" | "none";
+  /** Why it is paused and still resident, if saving it has failed. */
+  saveFailure: string | null;
 }

@@ -10,7 +10,7 @@ export const RunRequest = z
       .max(100)
       .describe(
         "One-off: `sandbox-create`, `sandbox-exec`, `sandbox-status`, `sandbox-terminate`. " +
-          "Session: `create_session`, `session`, `close`.",
+          "Session: `create_session`, `session`, `close`, `pause`, `resume`, `stop`, `update_image`, `snapshot`, `rollback`, `fork`.",
       ),
     params: z.record(z.string(), z.unknown()).optional().describe("All actions but the creates need `sandbox_id`."),
     ...purchaseFields,

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { cents, guestPath, plainText, sandboxId, timestamp, variables } from "./fields.ts";
+import { cents, guestPath, plainText, sandboxId, snapshotRef, timestamp, variables } from "./fields.ts";
 import { InlineFiles } from "./files.ts";
 import { Network } from "./network.ts";
 import { ruleForUrl } from "./rules.ts";
@@ -40,7 +40,12 @@ export type GitSource = z.infer<typeof GitSource>;
 export const Billing = z.enum(["one_off", "session"]);
 export type Billing = z.infer<typeof Billing>;
 
-const lifetimeMs = z.int().min(1000).max(Number.MAX_SAFE_INTEGER);
+export const durationMs = z.int().min(1000).max(Number.MAX_SAFE_INTEGER);
+
+const autoSleepMs = z
+  .union([z.literal(0), durationMs], { error: "must be 0, or at least 1000" })
+  .describe("A session with nothing happening for this long is paused until its next request. 0 is never.");
+const OnTimeout = z.enum(["kill", "pause"]);
 
 export const CreateParams = z.strictObject({
   template: z.string().max(200).optional().describe("`base` by default."),
@@ -60,7 +65,14 @@ export const CreateParams = z.strictObject({
     .optional()
     .describe("10240 by default."),
   gpu: z.string().max(100).optional(),
-  lifetime_ms: lifetimeMs.optional().describe("By default 5 minutes for a one-off and an hour for a session."),
+  lifetime_ms: durationMs.optional().describe("By default 5 minutes for a one-off and an hour for a session."),
+  on_timeout: OnTimeout.optional().describe("What the end of a session's lifetime does: `kill` by default."),
+  auto_sleep_ms: autoSleepMs.optional(),
+  retention_ms: durationMs.optional().describe("How long it is kept once paused or stopped: 7 days by default."),
+  snapshot: snapshotRef
+    .optional()
+    .describe("Start from this snapshot, by id or name, whose settings become the defaults."),
+  files_only: z.boolean().optional().describe("Take only the snapshot's files, not its memory."),
   env: variables.optional(),
   metadata: z
     .record(plainText(256).min(1), plainText(4096))
@@ -73,10 +85,14 @@ export const CreateParams = z.strictObject({
 });
 export type CreateParams = z.infer<typeof CreateParams>;
 
-export const SandboxState = z.enum(["creating", "running", "paused", "ended"]);
+export const SandboxState = z.enum(["creating", "running", "paused", "stopped", "ended"]);
 export type SandboxState = z.infer<typeof SandboxState>;
 
 export const StateReason = z.enum([
+  "requested",
+  "idle",
+  "timeout",
+  "stopped",
   "budget",
   "key_revoked",
   "key_expired",
@@ -105,7 +121,17 @@ export const SandboxInfo = z
     secrets: z.array(z.string()),
     metadata: z.record(z.string(), z.string()),
     created_at: timestamp,
-    expires_at: timestamp,
+    expires_at: timestamp.describe(
+      "The end of its lifetime; or, once it has been paused or stopped, of its retention.",
+    ),
+    on_timeout: OnTimeout,
+    auto_sleep_ms: z.int(),
+    origin: z
+      .string()
+      .nullable()
+      .describe("The sandbox that it was forked from, or the snapshot that it was made from."),
+    memory: z.enum(["resident", "on_disk", "none"]).describe("Only memory that is on the disk survives a reboot."),
+    save_failure: z.string().nullable().describe("Why it is paused and still resident, if saving it has failed."),
     ended_at: timestamp.nullable(),
     max_cost_cents: cents.nullable().describe("A session's cap. Null where only the key's limit applies."),
     cost_cents: cents.describe("Charged so far. A session's grows with each meter tick."),
@@ -121,7 +147,8 @@ export type SandboxList = z.infer<typeof SandboxList>;
 
 export const UpdateRequest = z.strictObject({
   max_cost_cents: cents.optional().describe("The session's new cap. Raising it resumes a session paused for budget."),
-  lifetime_ms: lifetimeMs.optional().describe("The session's remaining lifetime, counted from now."),
+  lifetime_ms: durationMs.optional().describe("The session's remaining lifetime, counted from now."),
+  auto_sleep_ms: autoSleepMs.optional(),
   network: Network.optional().describe("Replaces the policy, and closes the connections that it no longer allows."),
 });
 export type UpdateRequest = z.infer<typeof UpdateRequest>;

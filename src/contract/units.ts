@@ -2,6 +2,7 @@ export const KIB = 1024;
 export const MIB = 1024 * KIB;
 export const GIB = 1024 * MIB;
 export const HOUR_MS = 3_600_000;
+export const DAY_MS = 24 * HOUR_MS;
 
 /** Money is counted in whole millionths of a dollar ("micros"), so cents have at most four decimals. */
 export const MICROS_PER_CENT = 10_000;

@@ -56,6 +56,9 @@ export class Entry {
   }
 }
 
+const bytesOf = ({ verdict, sent_bytes, received_bytes }: Connection) =>
+  verdict === "allowed" ? sent_bytes + received_bytes : 0;
+
 function addTo(sum: Connection, more: Connection): void {
   sum.count += more.count;
   sum.sent_bytes += more.sent_bytes;
@@ -68,6 +71,7 @@ function addTo(sum: Connection, more: Connection): void {
 export class Audit {
   #lastRefusalMs = 0;
   readonly #open = new Set<Entry>();
+  #closedBytes = 0;
   #single: Connection[] = [];
   #sums = new Map<string, Connection>();
 
@@ -81,6 +85,10 @@ export class Audit {
   get lastRefusalMs(): number {
     const isRefusing = [...this.#open].some(({ record }) => record.verdict === "refused");
     return isRefusing ? Date.now() : this.#lastRefusalMs;
+  }
+
+  traffic(): number {
+    return [...this.#open].reduce((sum, entry) => sum + bytesOf(entry.read()), this.#closedBytes);
   }
 
   get hasOpen(): boolean {
@@ -98,6 +106,7 @@ export class Audit {
     if (!this.#open.delete(entry)) return;
     const record = entry.read();
     if (record.verdict === "refused") this.#lastRefusalMs = Date.now();
+    this.#closedBytes += bytesOf(record);
     const standsAlone = record.verdict === "allowed" && this.#single.length < MAX_UNREPORTED;
     if (entry.reported || standsAlone) this.#single.push(record);
     else this.#sum(record);

@@ -52,6 +52,11 @@ export class Gate implements Keep {
     return this.#audit.lastRefusalMs;
   }
 
+  /** It changes whenever a connection carries something. */
+  traffic(): number {
+    return this.#audit.traffic();
+  }
+
   /** Holds from this moment, for open connections too. */
   apply({ network, grants }: Egress): void {
     this.policy = new Policy(network, this.#commons.presets);

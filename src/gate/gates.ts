@@ -12,6 +12,7 @@ import type { PresetRules } from "./policy.ts";
 import type { ProxySettings } from "./proxy.ts";
 import { Resolver } from "./resolver.ts";
 
+export const STAND_INS_FILE = "stand-ins";
 /** The share of the server's file descriptors that connections may take, at two each. */
 const DESCRIPTOR_SHARE = 0.6;
 /** Once half of the machine's places are taken, the rest are kept for sandboxes with fewer than this. */
@@ -62,7 +63,7 @@ export class Gates implements Commons {
 
   /** `dir` is the sandbox's own folder. */
   open(sandboxId: string, dir: string): Gate {
-    return new Gate(this, new Audit(sandboxId, (audit) => this.#active.add(audit)), join(dir, "stand-ins"));
+    return new Gate(this, new Audit(sandboxId, (audit) => this.#active.add(audit)), join(dir, STAND_INS_FILE));
   }
 
   admit(open: number): (() => void) | undefined {

@@ -1,4 +1,5 @@
 /** The table of actions behind the purchase call. */
+
 import { z } from "zod";
 import { ExecParams } from "../contract/commands.ts";
 import { CorralError } from "../contract/errors.ts";
@@ -6,9 +7,11 @@ import { sandboxId } from "../contract/fields.ts";
 import { parseRequest } from "../contract/parse.ts";
 import type { RunRequest } from "../contract/purchase.ts";
 import { type Billing, CreateParams } from "../contract/sandboxes.ts";
+import { STATE_REQUESTS, type StateAction } from "../contract/state.ts";
 import { closeCall, createCall, execCall, type Request, statusCall } from "./calls.ts";
 import { type Context, serviceOf } from "./context.ts";
 import type { Call } from "./path.ts";
+import { stateCall } from "./state-calls.ts";
 
 type AnyCall = Call<unknown, unknown>;
 type Action = (context: Context, request: Request, run: RunRequest) => AnyCall;
@@ -29,6 +32,13 @@ const exec: Action = (context, request, run) => {
 const status: Action = (context, request, run) => statusCall(context, request, paramsOf(SandboxParams, run).sandbox_id);
 const close: Action = (context, request, run) => closeCall(context, request, paramsOf(SandboxParams, run).sandbox_id);
 
+const stateAction =
+  (name: StateAction): Action =>
+  (context, request, run) => {
+    const { sandbox_id, ...params } = paramsOf((STATE_REQUESTS[name] as z.ZodObject).extend(SandboxParams.shape), run);
+    return stateCall(context, request, name, String(sandbox_id), params);
+  };
+
 const ACTIONS = new Map<string, Action>([
   ["sandbox-create", create("one_off")],
   ["sandbox-exec", exec],
@@ -37,6 +47,7 @@ const ACTIONS = new Map<string, Action>([
   ["create_session", create("session")],
   ["session", exec],
   ["close", close],
+  ...(Object.keys(STATE_REQUESTS) as StateAction[]).map((name) => [name, stateAction(name)] as const),
 ]);
 
 export const ACTION_NAMES = [...ACTIONS.keys()];

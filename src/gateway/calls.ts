@@ -3,7 +3,7 @@ import type { Key } from "../billing/index.ts";
 import type { ExecParams, StartParams } from "../contract/commands.ts";
 import { newId } from "../contract/ids.ts";
 import type { Billing, CreateParams, UpdateRequest } from "../contract/sandboxes.ts";
-import type { Sandbox } from "../sandboxes/index.ts";
+import { pausesOnTimeout, type Sandbox } from "../sandboxes/index.ts";
 import { planClose } from "./close.ts";
 import { planExec, planStart } from "./commands.ts";
 import type { Context } from "./context.ts";
@@ -23,7 +23,7 @@ export interface Request {
 const NEVER = new AbortController().signal;
 
 /** A caller who can repeat a call may have only lost the connection, and will be back for the result. */
-const patienceOf = ({ terms, signal }: Request) => (terms.idempotencyKey === undefined ? signal : NEVER);
+export const patienceOf = ({ terms, signal }: Request) => (terms.idempotencyKey === undefined ? signal : NEVER);
 
 export function onSandbox<Result, Data>(
   context: Context,
@@ -80,6 +80,10 @@ export function updateCall(context: Context, request: Request, sandboxId: string
 
 export function closeCall(context: Context, request: Request, sandboxId: string) {
   return onSandbox(context, request, { action: "close", sandboxId, takesTurn: true }, (sandbox) =>
-    planClose(context, sandbox, context.nowMs() < sandbox.expires_at_ms ? "terminated" : "expired"),
+    planClose(
+      context,
+      sandbox,
+      context.nowMs() < sandbox.expires_at_ms || pausesOnTimeout(sandbox) ? "terminated" : "expired",
+    ),
   );
 }

@@ -6,6 +6,7 @@ import { placeholderOf } from "../secrets/vault.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { refusalsSince } from "./egress.ts";
 import type { Plan } from "./path.ts";
+import { whileAwake } from "./pausing.ts";
 import { flatPrice } from "./price.ts";
 
 const shown = (command: Command) => (typeof command === "string" ? command : JSON.stringify(command));
@@ -20,7 +21,13 @@ function commandPlan<Result>(context: Context, sandbox: Sandbox, command: Comman
           serviceOf(context, service).prices.execMicros,
           "Charged if the command runs, whatever its exit code.",
         );
-  return { service, action: billing === "session" ? "session" : "sandbox-exec", price, detail: shown(command), run };
+  return {
+    service,
+    action: billing === "session" ? "session" : "sandbox-exec",
+    price,
+    detail: shown(command),
+    run: () => whileAwake(context, sandbox, run),
+  };
 }
 
 function launchOf(sandbox: Sandbox, { command, cwd, env, user, timeout_ms }: ExecParams | StartParams): Launch {

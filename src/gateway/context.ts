@@ -2,7 +2,7 @@ import type { Moment, Store } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { Logger } from "../contract/logger.ts";
 import type { PriceBook } from "../pricing/prices.ts";
-import type { Provider, Turns } from "../sandboxes/index.ts";
+import type { Provider, Turns, Usual } from "../sandboxes/index.ts";
 import type { Vault } from "../secrets/vault.ts";
 import type { Loan } from "./egress.ts";
 import type { Pace } from "./pace.ts";
@@ -23,6 +23,8 @@ export interface Context {
   services: ReadonlyMap<string, Service>;
   vault: Vault;
   outsideLimitMicros: number;
+  /** The defaults for a session. */
+  sleep: Pick<Usual, "autoSleepMs" | "retentionMs">;
   webhook: Webhook | undefined;
   /** Called before a new secret is committed, for the keys that are also kept in a file. */
   onRotation(keyName: string, secret: string): void;
@@ -32,7 +34,10 @@ export interface Context {
   pace: Pace;
   /** The calls that this server is carrying out. Any other that the history shows as running has died. */
   runningCalls: Set<string>;
-  /** By sandbox. */
+  /** Snapshots that have files and no record yet, or never will. */
+  snapshotsUnderWay: Set<string>;
+  /** By sandbox, as is the next. */
+  callsInside: Map<string, number>;
   loans: Map<string, Loan>;
 }
 

@@ -10,6 +10,7 @@ import {
   TERMINATE_FEE,
   voidTab,
 } from "../billing/index.ts";
+import type { SnapshotUse } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import { ruleForUrl } from "../contract/rules.ts";
@@ -26,6 +27,8 @@ import {
 import {
   CLONE_TIMEOUT_MS,
   findSandbox,
+  type Heritage,
+  inherit,
   insertSandbox,
   moveSandbox,
   resolveSpec,
@@ -34,7 +37,7 @@ import {
 } from "../sandboxes/index.ts";
 import { type Context, momentFor, serviceOf } from "./context.ts";
 import { applyEgress } from "./egress.ts";
-import { infoOf, whyEnded } from "./lookup.ts";
+import { infoOf, requireSession, whyEnded } from "./lookup.ts";
 import { readMeter } from "./meter.ts";
 import { type Plan, requirePolicy } from "./path.ts";
 import {
@@ -47,6 +50,7 @@ import {
 } from "./policy.ts";
 import { flatPrice, type Price, type Terms } from "./price.ts";
 import { requireSecrets } from "./secrets.ts";
+import { ownSnapshot } from "./snapshots.ts";
 import { fillFromSource, secretForSource } from "./source.ts";
 
 const FURNISH_LEASE_MS = 60_000;
@@ -58,6 +62,13 @@ export interface Creation {
   billing: Billing;
   params: CreateParams;
   terms: Terms;
+  ancestry?: Ancestry;
+}
+
+interface Ancestry {
+  snapshot: SnapshotUse;
+  heritage: Heritage;
+  parentId: string;
 }
 
 function oneOffPrice(book: PriceBook, spec: Spec): Price {
@@ -106,7 +117,9 @@ async function specWithinKey(context: Context, { key, service, billing, params, 
   requireNetwork(key, network);
   if (source) requireNetwork(key, { allow: [ruleForUrl(new URL(source.url))] });
   requireSecretsAllowed(key, [...secrets, ...(source?.secret ? [source.secret] : [])]);
-  const usual = { ...DEFAULT_SHAPE, lifetimeMs: billing === "session" ? HOUR_MS : ONE_OFF_LIFETIME_MS };
+  if (params.auto_sleep_ms || params.on_timeout === "pause") requireSession({ billing });
+  const span = billing === "session" ? { lifetimeMs: HOUR_MS } : { lifetimeMs: ONE_OFF_LIFETIME_MS, autoSleepMs: 0 };
+  const usual = { ...DEFAULT_SHAPE, ...context.sleep, ...span };
   const spec = resolveSpec(params, serviceOf(context, service).provider.capabilities, defaultsUnder(key, usual));
   requireLifetime(key, spec.lifetimeMs);
   await requireRoom(context.store.db, key, spec.shape);
@@ -119,11 +132,21 @@ function capOf({ terms, key }: Creation): number | null {
   return caps.length > 0 ? toMicros(Math.min(...caps)) : null;
 }
 
-export async function planCreate(
-  context: Context,
-  creation: Creation,
-  signal: AbortSignal,
-): Promise<Plan<Reading, SandboxInfo>> {
+async function findAncestry(context: Context, { key, params }: Creation): Promise<Ancestry | undefined> {
+  if (params.snapshot === undefined) return undefined;
+  const { id, heritage, has_memory } = await ownSnapshot(context, key, params.snapshot);
+  return {
+    snapshot: { id, withMemory: has_memory === 1 && !params.files_only },
+    heritage: JSON.parse(heritage),
+    parentId: id,
+  };
+}
+
+export async function planCreate(context: Context, asked: Creation, signal: AbortSignal) {
+  const ancestry = asked.ancestry ?? (await findAncestry(context, asked));
+  const creation = ancestry
+    ? { ...asked, params: inherit(ancestry.heritage, asked.params, ancestry.snapshot.withMemory) }
+    : asked;
   const { id, key, service, billing, params } = creation;
   const spec = await specWithinKey(context, creation);
   const { provider } = serviceOf(context, service);
@@ -138,7 +161,11 @@ export async function planCreate(
   async function reserve(tx: Db): Promise<void> {
     const moment = momentFor(context, service);
     await requireRoom(tx, key, spec.shape);
-    await insertSandbox(tx, { id, keyId: key.id, service, billing, nowMs: moment.nowMs }, spec);
+    await insertSandbox(
+      tx,
+      { id, keyId: key.id, service, billing, nowMs: moment.nowMs, copiedFrom: ancestry?.parentId ?? null },
+      spec,
+    );
     const tariff = isSession ? tariffFor(prices, spec.shape) : null;
     const opening = { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: tariff && capOf(creation) };
     const tab = await openTab(tx, opening, moment.nowMs);
@@ -148,7 +175,14 @@ export async function planCreate(
   }
 
   async function run(): Promise<Reading> {
-    await provider.create({ id, tenant: key.id, template: spec.template, shape: spec.shape, leaseMs });
+    await provider.create({
+      id,
+      tenant: key.id,
+      template: spec.template,
+      shape: spec.shape,
+      leaseMs,
+      snapshot: ancestry?.snapshot,
+    });
     await applyEgress(context, id);
     if (origin || files) {
       // Filling the sandbox is part of the create: it has a lease of its own, and the caller's time starts after it.
@@ -166,9 +200,18 @@ export async function planCreate(
     const expiresAtMs = start.nowMs + spec.lifetimeMs;
     const creating = await findSandbox(tx, id);
     if (!creating) throw new Error(`${id} has no record`);
-    const sandbox = await moveSandbox(tx, creating, { state: "running", reason: null, expiresAtMs });
-    return { data: infoOf(sandbox, await startMeter(tx, await readTab(tx, id), start, leaseMs, expiresAtMs)) };
+    const sandbox = await moveSandbox(tx, creating, { state: "running", reason: null, expiresAtMs, leftMs: null });
+    const tab = await startMeter(tx, await readTab(tx, id), start, leaseMs, expiresAtMs);
+    return { data: infoOf(sandbox, tab, await provider.condition(id)) };
   }
 
-  return { service, price, detail: source?.url, reserve, run, commit, undo: () => abandonCreate(context, id, service) };
+  return {
+    service,
+    price,
+    detail: source?.url ?? params.snapshot,
+    reserve,
+    run,
+    commit,
+    undo: () => abandonCreate(context, id, service),
+  } satisfies Plan<Reading, SandboxInfo>;
 }

@@ -9,13 +9,16 @@ import type { ConnectionList, Network } from "../contract/network.ts";
 import type { Quote, RunRequest } from "../contract/purchase.ts";
 import type { Billing, CreateParams, SandboxInfo, SandboxList, UpdateRequest } from "../contract/sandboxes.ts";
 import type { SecretList, SecretRequest } from "../contract/secrets.ts";
+import type { SnapshotInfo, SnapshotList, StateAction } from "../contract/state.ts";
 import { toCents } from "../contract/units.ts";
 import {
   type ConnectionQuery,
   listConnections,
   listSandboxes,
+  listSnapshots,
   liveSandboxIds,
   type SandboxQuery,
+  type SnapshotQuery,
   Turns,
 } from "../sandboxes/index.ts";
 import { listSecrets } from "../secrets/vault.ts";
@@ -27,18 +30,25 @@ import { collectConnections } from "./egress.ts";
 import { describe, ownSandbox, pageOf, requireOwner, requireRunning, type Scope, scopeOf } from "./lookup.ts";
 import { Pace } from "./pace.ts";
 import { asCorralError, type Call, keepPace, type Plan, perform, requirePolicy, turnAway } from "./path.ts";
+import { whileAwake } from "./pausing.ts";
 import { permits, widerThanKey } from "./policy.ts";
 import { FREE } from "./price.ts";
 import { removeSecretCall, setSecretCall } from "./secrets.ts";
 import { listServices } from "./services.ts";
-import { attendToDue, endSandbox, forEachLive, reconcile } from "./timers.ts";
+import { describeSnapshot, ownSnapshot, planDeletion } from "./snapshots.ts";
+import { stateCall } from "./state-calls.ts";
+import { attendToDue, endSandbox, forEachLive, putIdleToSleep, reconcile } from "./timers.ts";
 import { attendToAlerts } from "./webhook.ts";
 
 export type { Key, Request };
-export type GatewayOptions = Omit<Context, "turns" | "pace" | "runningCalls" | "loans">;
+export type GatewayOptions = Omit<
+  Context,
+  "turns" | "pace" | "runningCalls" | "loans" | "callsInside" | "snapshotsUnderWay"
+>;
 
 const TICK_MS = 250;
 const AUDIT_MS = 1000;
+const SLEEP_CHECK_MS = 1000;
 const ALERT_MS = 2000;
 const RECONCILE_MS = 60_000;
 
@@ -57,7 +67,15 @@ export class Gateway {
   #timers: Promise<unknown> | undefined;
 
   constructor(options: GatewayOptions) {
-    this.#context = { ...options, turns: new Turns(), pace: new Pace(), runningCalls: new Set(), loans: new Map() };
+    this.#context = {
+      ...options,
+      turns: new Turns(),
+      pace: new Pace(),
+      runningCalls: new Set(),
+      loans: new Map(),
+      callsInside: new Map(),
+      snapshotsUnderWay: new Set(),
+    };
     this.books = new Books(this.#context);
   }
 
@@ -103,6 +121,32 @@ export class Gateway {
     return perform(this.#context, closeCall(this.#context, request, sandboxId));
   }
 
+  /** `params` must have passed the action's schema in STATE_REQUESTS. */
+  changeState(request: Request, action: StateAction, sandboxId: string, params: object) {
+    return perform(this.#context, stateCall(this.#context, request, action, sandboxId, params));
+  }
+
+  async snapshots(key: Key, query: SnapshotQuery & Scope): Promise<SnapshotList> {
+    await keepPace(this.#context, key);
+    const { db } = this.#context.store;
+    const found = await listSnapshots(db, await scopeOf(this.#context, key, query), {
+      ...query,
+      limit: query.limit + 1,
+    });
+    const [page, next_cursor] = pageOf(found, query.limit, (snapshot) => snapshot.id);
+    return { snapshots: await Promise.all(page.map((snapshot) => describeSnapshot(db, snapshot))), next_cursor };
+  }
+
+  async snapshot(key: Key, reference: string): Promise<SnapshotInfo> {
+    await keepPace(this.#context, key);
+    return describeSnapshot(this.#context.store.db, await ownSnapshot(this.#context, key, reference));
+  }
+
+  deleteSnapshot(caller: Key, reference: string) {
+    const plan = async () => planDeletion(this.#context, await ownSnapshot(this.#context, caller, reference));
+    return perform(this.#context, { caller, action: "snapshot-delete", sandboxId: undefined, terms: {}, plan });
+  }
+
   /** `work` includes any streaming, so the history shows how a transfer ended and not only that it began. */
   async operate<Result>(
     key: Key,
@@ -121,7 +165,7 @@ export class Gateway {
           service,
           price: FREE,
           detail,
-          run: () => work(serviceOf(context, service).provider.computer(sandboxId)),
+          run: () => whileAwake(context, sandbox, () => work(serviceOf(context, service).provider.computer(sandboxId))),
         };
       },
     );
@@ -225,6 +269,7 @@ export class Gateway {
     };
     this.#timers = Promise.all([
       every(TICK_MS, (round) => (round % (RECONCILE_MS / TICK_MS) ? this.tick() : this.reconcile())),
+      every(SLEEP_CHECK_MS, () => putIdleToSleep(context)),
       every(AUDIT_MS, () => collectConnections(context)),
       every(ALERT_MS, () => attendToAlerts(context, signal)),
     ]);

@@ -5,12 +5,12 @@ import { CorralError } from "../contract/errors.ts";
 import { EVERY } from "../contract/keys.ts";
 import type { SandboxInfo, StateReason } from "../contract/sandboxes.ts";
 import { toCents } from "../contract/units.ts";
-import { findSandbox, type Sandbox, secretsOf } from "../sandboxes/index.ts";
+import { findSandbox, habitsOf, pausesOnTimeout, type Sandbox, secretsOf } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 
 const ENDINGS: Partial<Record<StateReason, string>> = {
   terminated: "was closed",
-  expired: "reached the end of its lifetime",
+  expired: "reached the end of its lifetime, or of its retention",
   create_failed: "could not be created",
   lost: "was lost: its files are no longer on the machine",
 };
@@ -18,11 +18,21 @@ const ENDINGS: Partial<Record<StateReason, string>> = {
 export const whyEnded = (id: string, reason: StateReason | null): string =>
   `The sandbox ${id} ${(reason && ENDINGS[reason]) ?? "has ended"}. Create another.`;
 
-export const whyPaused = (id: string, reason: StateReason | null): string =>
-  `The sandbox ${id} is paused, with its files and processes kept, because ` +
-  (reason === "budget"
-    ? "its next slice would pass its max_cost_cents or a limit of its key. Raise the one it has reached, or close it."
-    : "its key has been revoked or has expired. It goes on when the owner rotates or extends the key.");
+const DEAD_KEY = "its key has been revoked or has expired. It goes on when the owner rotates or extends the key";
+const PAUSES: Partial<Record<StateReason, string>> = {
+  budget:
+    "its next slice would pass its max_cost_cents or a limit of its key. Raise the one it has reached, or close it",
+  key_revoked: DEAD_KEY,
+  key_expired: DEAD_KEY,
+  timeout: "it reached the end of its lifetime. Resume it to go on",
+  idle: "nothing was happening in it. The next request wakes it",
+};
+
+export function whyPaused(id: string, reason: StateReason | null): string {
+  if (reason === "stopped") return `The sandbox ${id} is stopped, with its files kept. Start it to go on.`;
+  const because = (reason && PAUSES[reason]) ?? "that was asked for. Resume it to go on";
+  return `The sandbox ${id} is paused, with its files and processes kept, because ${because}.`;
+}
 
 export function pageOf<Item>(items: Item[], limit: number, idOf: (item: Item) => string): [Item[], string | null] {
   const last = items[limit - 1];
@@ -60,15 +70,27 @@ export function requireLive(context: Context, sandbox: Sandbox): Sandbox {
   if (sandbox.state === "creating") {
     throw new CorralError("sandbox_unavailable", `The sandbox ${sandbox.id} is still starting. Try again shortly.`);
   }
-  if (sandbox.state !== "ended" && context.nowMs() < sandbox.expires_at_ms) return sandbox;
+  if (sandbox.state !== "ended" && (context.nowMs() < sandbox.expires_at_ms || pausesOnTimeout(sandbox)))
+    return sandbox;
   const reason = sandbox.state === "ended" ? sandbox.state_reason : "expired";
   throw new CorralError("sandbox_ended", whyEnded(sandbox.id, reason));
 }
 
+/** One that is asleep counts, since a call wakes it. */
 export function requireRunning(context: Context, sandbox: Sandbox): Sandbox {
   const { id, state, state_reason } = requireLive(context, sandbox);
-  if (state === "paused") throw new CorralError("sandbox_paused", whyPaused(id, state_reason));
+  if (context.nowMs() >= sandbox.expires_at_ms) throw new CorralError("sandbox_paused", whyPaused(id, "timeout"));
+  if (state === "paused" && state_reason !== "idle")
+    throw new CorralError("sandbox_paused", whyPaused(id, state_reason));
   return sandbox;
+}
+
+export function requireSession({ billing }: Pick<Sandbox, "billing">): void {
+  if (billing === "session") return;
+  throw new CorralError(
+    "unsupported",
+    "A one-off sandbox has a fixed price and lifetime, and cannot pause or be copied. Create a session instead.",
+  );
 }
 
 const iso = (unixMs: number) => new Date(unixMs).toISOString();
@@ -80,7 +102,7 @@ export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): Sandb
     key_name: sandbox.key_name,
     service: sandbox.service,
     billing: sandbox.billing,
-    state: isStarved ? "paused" : sandbox.state,
+    state: isStarved ? "paused" : sandbox.state_reason === "stopped" ? "stopped" : sandbox.state,
     state_reason: isStarved ? "host_disk_full" : sandbox.state_reason,
     template: sandbox.template,
     isolation: sandbox.isolation,
@@ -92,6 +114,11 @@ export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): Sandb
     metadata: JSON.parse(sandbox.metadata),
     created_at: iso(sandbox.created_at_ms),
     expires_at: iso(sandbox.expires_at_ms),
+    on_timeout: habitsOf(sandbox).on_timeout,
+    auto_sleep_ms: sandbox.auto_sleep_ms,
+    origin: sandbox.origin,
+    memory: sandbox.state === "ended" ? "none" : (condition?.memory ?? "resident"),
+    save_failure: condition?.saveFailure ?? null,
     ended_at: sandbox.ended_at_ms === null ? null : iso(sandbox.ended_at_ms),
     max_cost_cents: tab.max_cost_micros === null ? null : toCents(tab.max_cost_micros),
     cost_cents: toCents(tab.charged_micros),
@@ -105,4 +132,10 @@ export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): Sandb
 export async function describe(context: Context, sandbox: Sandbox, db: Db = context.store.db): Promise<SandboxInfo> {
   const condition = await serviceOf(context, sandbox.service).provider.condition(sandbox.id);
   return infoOf(sandbox, await readTab(db, sandbox.id), condition);
+}
+
+/** Corral acts, not the key, so it takes nothing from the key's rate. */
+export async function callerForTimers(context: Context, keyId: string): Promise<Key> {
+  const key = await readKey(context.store.db, "id", keyId);
+  return { ...key, policy: { ...key.policy, max_requests_per_minute: null } };
 }

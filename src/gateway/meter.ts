@@ -2,7 +2,7 @@
 import { type Db, OverBudget, type Reading, readKey, readTab, renewSlice, stateOf } from "../billing/index.ts";
 import type { SandboxInfo, StateReason, UpdateRequest } from "../contract/sandboxes.ts";
 import { toMicros } from "../contract/units.ts";
-import { moveSandbox, type Sandbox } from "../sandboxes/index.ts";
+import { isHeld, moveSandbox, type Rest, type Sandbox } from "../sandboxes/index.ts";
 import { type Context, momentFor, serviceOf } from "./context.ts";
 import { describe, whyPaused } from "./lookup.ts";
 import type { Plan } from "./path.ts";
@@ -15,40 +15,65 @@ export async function readMeter(context: Context, { id, service }: Pick<Sandbox,
   return { ...momentFor(context, service), ...(await provider.meter(id)), waived };
 }
 
+export interface Renewal extends Pick<UpdateRequest, "max_cost_cents" | "lifetime_ms"> {
+  /** Pauses it until a caller wakes it. */
+  rest?: Rest;
+  wakes?: boolean;
+}
+
+/** Tells the provider what the database says. */
+export async function enforceState(context: Context, sandbox: Sandbox, leaseUntilMs: number): Promise<void> {
+  const { id, state, state_reason } = sandbox;
+  const { provider } = serviceOf(context, sandbox.service);
+  await (state === "paused" ? provider.pause(id, whyPaused(id, state_reason)) : provider.lease(id, leaseUntilMs));
+  if (state_reason === "stopped") await provider.stop(id);
+}
+
 /** Settles the slice, then holds the next or pauses. A new cap or lifetime is a renewal on new terms. */
-export function planRenewal(context: Context, sandbox: Sandbox, changes: UpdateRequest = {}) {
+export function planRenewal(context: Context, sandbox: Sandbox, changes: Renewal = {}) {
   const { id, service, key_id } = sandbox;
-  const { provider } = serviceOf(context, service);
+  const { rest, wakes, lifetime_ms } = changes;
+  const held = rest?.reason ?? (isHeld(sandbox) && !wakes ? sandbox.state_reason : null);
+  const leftMs = rest ? rest.leftMs : wakes ? null : sandbox.left_ms;
   let follow = async () => {};
   return {
     service,
     price: FREE,
     run: () => readMeter(context, sandbox),
     async commit(tx: Db, reading: Reading) {
-      const expiresAtMs = changes.lifetime_ms ? reading.nowMs + changes.lifetime_ms : sandbox.expires_at_ms;
+      const expiresAtMs = rest?.expiresAtMs ?? (lifetime_ms ? reading.nowMs + lifetime_ms : sandbox.expires_at_ms);
       const maxCostMicros = changes.max_cost_cents === undefined ? undefined : toMicros(changes.max_cost_cents);
       const keyState = stateOf(await readKey(tx, "id", key_id), reading.nowMs);
       const { tab, refusal } =
         sandbox.billing === "session"
-          ? await renewSlice(tx, id, reading, { expiresAtMs, maxCostMicros, mayRun: keyState === "active" })
+          ? await renewSlice(tx, id, reading, { expiresAtMs, maxCostMicros, mayRun: keyState === "active" && !held })
           : { tab: await readTab(tx, id), refusal: undefined };
-      const reason: StateReason | null = keyState === "active" ? (refusal ? "budget" : null) : `key_${keyState}`;
+      const reason: StateReason | null =
+        held ?? (keyState === "active" ? (refusal ? "budget" : null) : `key_${keyState}`);
+      const moved = await moveSandbox(tx, sandbox, {
+        state: reason ? "paused" : "running",
+        reason,
+        expiresAtMs,
+        leftMs,
+      });
       follow = async () => {
-        await (reason ? provider.pause(id, whyPaused(id, reason)) : provider.lease(id, tab.lease_until_ms));
+        await enforceState(context, moved, tab.lease_until_ms);
         if (refusal instanceof OverBudget) await alertOnRefusal(context, key_id, refusal.budget);
       };
-      const moved = await moveSandbox(tx, sandbox, { state: reason ? "paused" : "running", reason, expiresAtMs });
       return { data: await describe(context, moved, tx) };
     },
     follow: () => follow(),
   } satisfies Plan<Reading, SandboxInfo>;
 }
 
-/** A tick is in the ledger but not in the history, where the session's close shows the sum of them. */
-export async function tickMeter(context: Context, sandbox: Sandbox): Promise<void> {
-  if (sandbox.state === "creating" || context.nowMs() >= sandbox.expires_at_ms) return;
-  const renewal = planRenewal(context, sandbox);
+/** It is in the ledger but not in the history, where the session's close shows the sum. */
+export async function carryOutRenewal(context: Context, sandbox: Sandbox, changes: Renewal = {}): Promise<void> {
+  const renewal = planRenewal(context, sandbox, changes);
   const reading = await renewal.run();
   await context.store.transact((tx) => renewal.commit(tx, reading));
   await renewal.follow();
+}
+
+export async function tickMeter(context: Context, sandbox: Sandbox): Promise<void> {
+  if (sandbox.state !== "creating" && context.nowMs() < sandbox.expires_at_ms) await carryOutRenewal(context, sandbox);
 }

@@ -35,7 +35,7 @@ export interface Plan<Result, Data = Result> {
   action?: string;
   /** Whose sandbox it is, and so whose history and budget, where the owner acts on another key's. */
   keyId?: string;
-  /** It ends a sandbox, so no policy or rate refuses it. */
+  /** It ends or pauses something, so no policy or rate refuses it. */
   isEnding?: boolean;
   price: Price;
   detail?: string | undefined;
@@ -46,6 +46,8 @@ export interface Plan<Result, Data = Result> {
   commit?(tx: Db, result: Result): Promise<{ data: Data; settledMicros?: number }>;
   /** Once the result is recorded. */
   follow?(): Promise<void>;
+  /** The data once more, where `follow` has changed what it describes. */
+  revise?(): Promise<Data>;
   /** After a failure of `run` or `commit`. */
   undo?(): Promise<void>;
 }
@@ -60,6 +62,8 @@ export interface Call<Result, Data = Result> {
   creates?: boolean;
   /** It changes the sandbox's state, so it waits for other such calls. */
   takesTurn?: boolean;
+  /** Further sandboxes that it creates. It has their turns, which tells the timers that it is alive. */
+  childIds?: string[];
   terms: Terms;
   /** What was asked, to tell a repeat from another call under the same idempotency key. */
   input?: unknown;
@@ -195,12 +199,13 @@ function performInTurn<Result, Data>(
       await plan.follow?.();
       // A receipt for money outlives a loss of power.
       if (receipt.charged_cents > 0) await context.store.flush();
-      return receipt;
+      return plan.revise ? { ...receipt, data: await plan.revise() } : receipt;
     } finally {
       context.runningCalls.delete(record.id);
     }
   }
-  return call.takesTurn && call.sandboxId ? context.turns.take(call.sandboxId, performNow) : performNow();
+  const ids = [...(call.takesTurn && call.sandboxId ? [call.sandboxId] : []), ...(call.childIds ?? [])];
+  return ids.reduce((inner, id) => () => context.turns.take(id, inner), performNow)();
 }
 
 export function perform<Result, Data>(context: Context, call: Call<Result, Data>): Promise<Receipt<Data>> {

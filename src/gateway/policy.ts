@@ -1,4 +1,5 @@
 /** What a key may ask for, apart from how much it may spend. */
+
 import type { Db, Key } from "../billing/index.ts";
 import type { Shape } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
@@ -6,7 +7,8 @@ import { EVERY } from "../contract/keys.ts";
 import { listsOf, type Network } from "../contract/network.ts";
 import { contains, parseRule } from "../contract/rules.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
-import { footprintOf } from "../sandboxes/index.ts";
+import { MIB } from "../contract/units.ts";
+import { footprintOf, snapshotTotalsOf, type Usual } from "../sandboxes/index.ts";
 
 const WEAKEST_FIRST: Isolation[] = ["container", "gvisor", "vm"];
 const ASK_THE_OWNER = "or ask the owner to change the key";
@@ -62,10 +64,11 @@ export function requireLifetime({ policy }: Key, lifetimeMs: number): void {
 }
 
 /** The defaults, cut down so that leaving a field out never passes a quota by itself. */
-export function defaultsUnder({ policy }: Key, usual: Shape & { lifetimeMs: number }): typeof usual {
+export function defaultsUnder({ policy }: Key, usual: Usual): Usual {
   const under = (quota: number | null, value: number, least: number) =>
     Math.max(Math.min(quota ?? value, value), least);
   return {
+    ...usual,
     vcpus: under(policy.max_vcpus, usual.vcpus, 1),
     memoryMib: under(policy.max_memory_mib, usual.memoryMib, 128),
     diskMib: under(policy.max_storage_mib, usual.diskMib, 64),
@@ -73,18 +76,29 @@ export function defaultsUnder({ policy }: Key, usual: Shape & { lifetimeMs: numb
   };
 }
 
+export const requireStorage = (db: Db, key: Key, diskMib: number): Promise<void> =>
+  requireRoom(db, key, { vcpus: 0, memoryMib: 0, diskMib }, 0);
+
 /** In the transaction that records a new sandbox, it holds under any concurrency. */
-export async function requireRoom(db: Db, { id, policy }: Key, shape: Shape): Promise<void> {
+export async function requireRoom(db: Db, { id, policy }: Key, shape: Shape, sandboxes = 1): Promise<void> {
   const wanted = {
-    max_sandboxes: 1,
+    max_sandboxes: sandboxes,
     max_vcpus: shape.vcpus,
     max_memory_mib: shape.memoryMib,
     max_storage_mib: shape.diskMib,
   };
-  const quotas = (Object.keys(wanted) as (keyof typeof wanted)[]).filter((quota) => policy[quota] !== null);
+  const quotas = (Object.keys(wanted) as (keyof typeof wanted)[]).filter(
+    (quota) => policy[quota] !== null && wanted[quota] > 0,
+  );
   if (quotas.length === 0) return;
   const { count, vcpus, memoryMib, diskMib } = await footprintOf(db, id);
-  const used = { max_sandboxes: count, max_vcpus: vcpus, max_memory_mib: memoryMib, max_storage_mib: diskMib };
+  const snapshotMib = Math.ceil((await snapshotTotalsOf(db, id)).sizeBytes / MIB);
+  const used = {
+    max_sandboxes: count,
+    max_vcpus: vcpus,
+    max_memory_mib: memoryMib,
+    max_storage_mib: diskMib + snapshotMib,
+  };
   const passed = quotas.find((quota) => used[quota] + wanted[quota] > (policy[quota] ?? 0));
   if (!passed) return;
   const message =

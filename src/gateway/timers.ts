@@ -5,24 +5,27 @@ import type { StateReason } from "../contract/sandboxes.ts";
 import {
   findSandbox,
   forgetOldConnections,
+  isHeld,
   liveSandboxIds,
+  pausesOnTimeout,
   type Sandbox,
   sandboxIdsOfDeadKeys,
+  sleepers,
 } from "../sandboxes/index.ts";
 import { planClose } from "./close.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { abandonCreate } from "./create.ts";
 import { applyEgress } from "./egress.ts";
-import { whyEnded, whyPaused } from "./lookup.ts";
-import { tickMeter } from "./meter.ts";
+import { callerForTimers, whyEnded } from "./lookup.ts";
+import { carryOutRenewal, enforceState, tickMeter } from "./meter.ts";
 import { failCall, perform } from "./path.ts";
+import { isDrowsy, restOf, sleepIfIdle } from "./pausing.ts";
+import { attendToSnapshots, sweepSnapshots } from "./snapshots.ts";
 
 /** The caller has the sandbox's turn. */
 export async function endSandbox(context: Context, sandbox: Sandbox, reason: StateReason): Promise<void> {
   const plan = async () => planClose(context, sandbox, reason);
-  // Corral ends it, not the key, so it takes nothing from the key's rate.
-  const key = await readKey(context.store.db, "id", sandbox.key_id);
-  const caller = { ...key, policy: { ...key.policy, max_requests_per_minute: null } };
+  const caller = await callerForTimers(context, sandbox.key_id);
   await perform(context, { caller, action: "close", sandboxId: sandbox.id, terms: {}, plan });
 }
 
@@ -47,16 +50,23 @@ async function attend(context: Context, sandbox: Sandbox): Promise<void> {
   const { id, state } = sandbox;
   // Its create no longer has the turn, so it has died.
   if (state === "creating") return abandonCreate(context, id, sandbox.service);
-  if (context.nowMs() >= sandbox.expires_at_ms) return endSandbox(context, sandbox, "expired");
+  if (context.nowMs() >= sandbox.expires_at_ms) {
+    if (!pausesOnTimeout(sandbox)) return endSandbox(context, sandbox, "expired");
+    return carryOutRenewal(context, sandbox, { rest: await restOf(context, sandbox, "timeout") });
+  }
   const tab = await readTab(context.store.db, id);
   const keyIsActive = stateOf(await readKey(context.store.db, "id", sandbox.key_id), context.nowMs()) === "active";
-  const isOutOfStep = keyIsActive === Boolean(sandbox.state_reason?.startsWith("key_"));
-  if (isOutOfStep || (tab.renew_at_ms !== null && tab.renew_at_ms <= context.nowMs()))
-    return tickMeter(context, sandbox);
-  const { provider } = serviceOf(context, sandbox.service);
-  return state === "paused"
-    ? provider.pause(id, whyPaused(id, sandbox.state_reason))
-    : provider.lease(id, tab.lease_until_ms);
+  const isOutOfStep = !isHeld(sandbox) && keyIsActive === Boolean(sandbox.state_reason?.startsWith("key_"));
+  const isDue = tab.renew_at_ms !== null && tab.renew_at_ms <= context.nowMs();
+  return isOutOfStep || isDue ? tickMeter(context, sandbox) : enforceState(context, sandbox, tab.lease_until_ms);
+}
+
+export async function putIdleToSleep(context: Context): Promise<void> {
+  const drowsy: string[] = [];
+  for (const sandbox of await sleepers(context.store.db)) {
+    if (await isDrowsy(context, sandbox, sandbox.auto_sleep_ms)) drowsy.push(sandbox.id);
+  }
+  await forEachLive(context, unbusy(context, drowsy), (sandbox) => sleepIfIdle(context, sandbox));
 }
 
 export async function attendToDue(context: Context): Promise<void> {
@@ -66,6 +76,7 @@ export async function attendToDue(context: Context): Promise<void> {
   );
   const due = new Set(lists.flat());
   await forEachLive(context, unbusy(context, [...due]), (sandbox) => attend(context, sandbox));
+  await attendToSnapshots(context, [...due]);
 }
 
 /** Finishes whatever a dead server or a failed write left halfway. Safe at any time. */
@@ -77,6 +88,7 @@ export async function reconcile(context: Context): Promise<void> {
   }
   await forgetOldConnections(db, context.nowMs());
   await forgetOldReceipts(db, context.nowMs());
+  await sweepSnapshots(context);
 
   // A record comes before its sandbox, so listing in this order never mistakes a new sandbox for an orphan.
   const held = await Promise.all(

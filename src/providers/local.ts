@@ -2,12 +2,20 @@ import type { Worker } from "../worker/worker.ts";
 import type { Capabilities, Provider } from "./provider.ts";
 
 /** Sandboxes on the server's own machine. */
-export function localProvider(worker: Worker, limits: Pick<Capabilities, "maxShape" | "maxLifetimeMs">): Provider {
+export function localProvider(worker: Worker, limits: Omit<Capabilities, "templates" | "isolations">): Provider {
   return {
     capabilities: { templates: worker.templates, isolations: ["gvisor"], ...limits },
     create: (order) => worker.create(order),
     lease: async (id, untilMs) => worker.lease(id, untilMs),
     pause: async (id, because) => worker.pause(id, because),
+    saveToDisk: (id) => worker.saveToDisk(id),
+    stop: (id) => worker.stopBox(id),
+    load: (id) => worker.load(id),
+    updateImage: async (id, template) => worker.updateImage(id, template),
+    rollBack: async (id, snapshot) => worker.rollBack(id, snapshot),
+    snapshot: (id, snapshot) => worker.snapshot(id, snapshot),
+    removeSnapshot: (snapshotId) => worker.snapshots.remove(snapshotId),
+    snapshotIds: async () => worker.snapshots.ids(),
     destroy: async (id, because) => worker.destroy(id, because),
     ids: async () => worker.ids(),
     condition: async (id) => worker.condition(id),

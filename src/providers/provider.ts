@@ -1,4 +1,4 @@
-import type { Computer, Condition, Meter, Order, Shape } from "../contract/computer.ts";
+import type { Computer, Condition, Meter, Order, Shape, SnapshotUse } from "../contract/computer.ts";
 import type { ConnectionReport, Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
 
@@ -8,9 +8,10 @@ export interface Capabilities {
   isolations: Isolation[];
   maxShape: Shape;
   maxLifetimeMs: number;
+  maxRetentionMs: number;
 }
 
-/** Where sandboxes come from. Every call but `create` and `computer` does nothing for an id that it does not have. */
+/** Where sandboxes come from. A call that ends or limits one does nothing for an id that it does not have. */
 export interface Provider {
   readonly capabilities: Capabilities;
   /** A failure leaves nothing. */
@@ -18,6 +19,19 @@ export interface Provider {
   /** Lets it run until then, and no longer, even if this server dies. */
   lease(id: string, untilMs: number): Promise<void>;
   pause(id: string, because: string): Promise<void>;
+  /** Moves a paused one's memory to the disk. If that fails it stays frozen, and its condition says why. */
+  saveToDisk(id: string): Promise<void>;
+  /** Ends a paused one's processes and drops its memory. */
+  stop(id: string): Promise<void>;
+  /** Readies it to run, from its saved memory or its files. It runs once it has a lease. */
+  load(id: string): Promise<void>;
+  /** These two end its processes. */
+  updateImage(id: string, template: string): Promise<void>;
+  rollBack(id: string, snapshot: SnapshotUse): Promise<void>;
+  /** One that is not `toKeep` is used at once, and need not outlive a loss of power. */
+  snapshot(id: string, snapshot: SnapshotUse & { toKeep: boolean }): Promise<{ hasMemory: boolean; sizeBytes: number }>;
+  removeSnapshot(snapshotId: string): Promise<void>;
+  snapshotIds(): Promise<string[]>;
   destroy(id: string, because: string): Promise<void>;
   /** This installation's sandboxes, and no others. */
   ids(): Promise<string[]>;

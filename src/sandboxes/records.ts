@@ -2,7 +2,7 @@
 import { sql } from "kysely";
 import type { Shape } from "../contract/computer.ts";
 import type { Network } from "../contract/network.ts";
-import type { Billing, SandboxState, StateReason } from "../contract/sandboxes.ts";
+import type { Billing, StateReason } from "../contract/sandboxes.ts";
 import type { SandboxRow } from "../store/schema.ts";
 import type { Db } from "../store/store.ts";
 import type { Spec } from "./spec.ts";
@@ -16,7 +16,7 @@ const selectSandboxes = (db: Db) =>
     .select(sql<string>`(select name from keys where keys.id = sandboxes.key_id)`.as("key_name"));
 
 /** A state may move to itself, as when a running session is given a new lifetime. */
-const NEXT_STATES: Record<SandboxState, readonly SandboxState[]> = {
+const NEXT_STATES: Record<Sandbox["state"], readonly Sandbox["state"][]> = {
   creating: ["running", "ended"],
   running: ["running", "paused", "ended"],
   paused: ["running", "paused", "ended"],
@@ -29,6 +29,8 @@ export interface Origin {
   service: string;
   billing: Billing;
   nowMs: number;
+  /** The sandbox or snapshot that it is copied from. */
+  copiedFrom: string | null;
 }
 
 export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise<void> {
@@ -48,6 +50,14 @@ export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise
     secrets: JSON.stringify(spec.secrets),
     env: JSON.stringify(spec.env),
     metadata: JSON.stringify(spec.metadata),
+    habits: JSON.stringify({
+      lifetime_ms: spec.lifetimeMs,
+      on_timeout: spec.onTimeout,
+      retention_ms: spec.retentionMs,
+    }),
+    auto_sleep_ms: spec.autoSleepMs,
+    left_ms: null,
+    origin: origin.copiedFrom,
     created_at_ms: origin.nowMs,
     expires_at_ms: origin.nowMs + spec.lifetimeMs,
     ended_at_ms: null,
@@ -56,7 +66,7 @@ export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise
 }
 
 export type Move =
-  | { state: "running" | "paused"; reason: StateReason | null; expiresAtMs: number }
+  | { state: "running" | "paused"; reason: StateReason | null; expiresAtMs: number; leftMs: number | null }
   | { state: "ended"; reason: StateReason; nowMs: number };
 
 /** Compare-and-set: throws, failing the transaction, if the sandbox is no longer as it was read. */
@@ -65,7 +75,10 @@ export async function moveSandbox(db: Db, sandbox: Sandbox, move: Move): Promise
     throw new Error(`${sandbox.id} cannot go from ${sandbox.state} to ${move.state}`);
   }
   // Its variables may hold credentials, and nothing needs them once it has ended.
-  const rest = move.state === "ended" ? { ended_at_ms: move.nowMs, env: "{}" } : { expires_at_ms: move.expiresAtMs };
+  const rest =
+    move.state === "ended"
+      ? { ended_at_ms: move.nowMs, env: "{}" }
+      : { expires_at_ms: move.expiresAtMs, left_ms: move.leftMs };
   const changes = { state: move.state, state_reason: move.reason, ...rest };
   const { numUpdatedRows } = await db
     .updateTable("sandboxes")
@@ -83,6 +96,16 @@ export async function setNetwork(db: Db, sandbox: Sandbox, network: Network): Pr
     .set({ network: JSON.stringify(network) })
     .where("id", "=", sandbox.id)
     .execute();
+}
+
+export async function setAutoSleep(db: Db, sandbox: Sandbox, auto_sleep_ms: number): Promise<void> {
+  await db.updateTable("sandboxes").set({ auto_sleep_ms }).where("id", "=", sandbox.id).execute();
+}
+
+/** The running ones that fall asleep when nothing happens. */
+export function sleepers(db: Db): Promise<Pick<Sandbox, "id" | "service" | "auto_sleep_ms">[]> {
+  const live = db.selectFrom("sandboxes").select(["id", "service", "auto_sleep_ms"]).where("ended_at_ms", "is", null);
+  return live.where("state", "=", "running").where("auto_sleep_ms", ">", 0).execute();
 }
 
 export const secretsOf = (sandbox: Sandbox): string[] => JSON.parse(sandbox.secrets);

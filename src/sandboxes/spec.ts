@@ -10,11 +10,17 @@ export interface Spec {
   isolation: Isolation;
   shape: Shape;
   lifetimeMs: number;
+  onTimeout: "kill" | "pause";
+  autoSleepMs: number;
+  retentionMs: number;
   network: Network;
   secrets: string[];
   env: Record<string, string>;
   metadata: Record<string, string>;
 }
+
+/** The defaults. */
+export type Usual = Shape & Pick<Spec, "lifetimeMs" | "autoSleepMs" | "retentionMs">;
 
 function unsupported(what: string, instead: string): CorralError {
   return new CorralError("unsupported", `This server cannot provide ${what}. ${instead}.`);
@@ -27,7 +33,7 @@ export function requireAtMost(field: string, value: number, most: number): numbe
 }
 
 /** Never weaker in silence: whatever cannot be given exactly as asked is refused. */
-export function resolveSpec(params: CreateParams, can: Capabilities, usual: Shape & { lifetimeMs: number }): Spec {
+export function resolveSpec(params: CreateParams, can: Capabilities, usual: Usual): Spec {
   if (params.image !== undefined && params.template !== undefined) {
     throw new CorralError("invalid_request", "Both image and template are given. Give one of them.");
   }
@@ -56,6 +62,9 @@ export function resolveSpec(params: CreateParams, can: Capabilities, usual: Shap
       diskMib: within("disk_mib", params.disk_mib, usual.diskMib, can.maxShape.diskMib),
     },
     lifetimeMs: within("lifetime_ms", params.lifetime_ms, usual.lifetimeMs, can.maxLifetimeMs),
+    onTimeout: params.on_timeout ?? "kill",
+    autoSleepMs: params.auto_sleep_ms ?? usual.autoSleepMs,
+    retentionMs: within("retention_ms", params.retention_ms, usual.retentionMs, can.maxRetentionMs),
     network,
     secrets,
     env: params.env ?? {},

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { ruleText } from "../contract/network.ts";
-import { HOUR_MS } from "../contract/units.ts";
+import { DAY_MS, HOUR_MS } from "../contract/units.ts";
 
 const absolutePath = z.string().startsWith("/", "must be an absolute path");
 const price = z.number().min(0).max(1e6);
@@ -21,6 +21,17 @@ export const ConfigSchema = z.strictObject({
   /** With cgroup v2, the group to create ours in, as a path below the hierarchy's root. */
   cgroup_parent: absolutePath.default("/"),
   pool: z.strictObject({ size: z.int().min(0).max(1000).default(4) }).prefault({}),
+  sleep: z
+    .strictObject({
+      /** The default for a session. 0 is never. */
+      after_ms: z.int().min(0).default(60_000),
+      to_disk_after_ms: z.int().min(0).default(600_000),
+      retention_ms: z
+        .int()
+        .min(1000)
+        .default(7 * DAY_MS),
+    })
+    .prefault({}),
   limits: z
     .strictObject({
       max_sandboxes: z.int().min(1).default(1000),
@@ -33,6 +44,11 @@ export const ConfigSchema = z.strictObject({
         .int()
         .min(1000)
         .default(24 * HOUR_MS),
+      max_retention_ms: z
+        .int()
+        .min(1000)
+        .max(36_500 * DAY_MS)
+        .default(365 * DAY_MS),
       /** Processes and threads, per user in a sandbox. */
       max_processes: z.int().min(16).max(32_768).default(512),
       min_free_memory_mib: z.int().min(0).default(256),

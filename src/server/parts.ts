@@ -22,6 +22,7 @@ export function startWorker(config: Config, assets: Assets, log: Logger): Promis
     home,
     cgroupParent: cgroup_parent,
     poolSize: pool.size,
+    toDiskAfterMs: config.sleep.to_disk_after_ms,
     maxSandboxes: limits.max_sandboxes,
     maxProcesses: limits.max_processes,
     minFreeMemoryMib: limits.min_free_memory_mib,
@@ -37,7 +38,11 @@ function localService({ limits, prices }: Config, worker: Worker): Service {
     diskMib: limits.max_disk_mib,
   };
   return {
-    provider: localProvider(worker, { maxShape, maxLifetimeMs: limits.max_lifetime_ms }),
+    provider: localProvider(worker, {
+      maxShape,
+      maxLifetimeMs: limits.max_lifetime_ms,
+      maxRetentionMs: limits.max_retention_ms,
+    }),
     category: "compute",
     isOutside: false,
     prices: {
@@ -67,6 +72,7 @@ export function buildGateway(config: Config, store: Store, worker: Worker, log: 
     services: new Map([["local", localService(config, worker)]]),
     vault: openVault(config.vault_key_path ?? join(config.home, "vault.key")),
     outsideLimitMicros: toMicros(config.limits.outside_monthly_cents),
+    sleep: { autoSleepMs: config.sleep.after_ms, retentionMs: config.sleep.retention_ms },
     webhook: url && secret ? { url, secret, percents } : undefined,
     onRotation: (name, rotated) => keepRotatedKey(config.home, name, rotated),
   });

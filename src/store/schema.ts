@@ -86,7 +86,8 @@ export interface SandboxRow {
   key_id: string;
   service: string;
   billing: Billing;
-  state: SandboxState;
+  /** A stopped one is paused, with that reason. */
+  state: Exclude<SandboxState, "stopped">;
   state_reason: StateReason | null;
   template: string;
   isolation: Isolation;
@@ -98,9 +99,30 @@ export interface SandboxRow {
   secrets: string;
   env: string;
   metadata: string;
+  /** JSON: its first lifetime, what the end of one does, and its time of retention. */
+  habits: string;
+  auto_sleep_ms: number;
+  /** The lifetime that it has left, while that stands still and `expires_at_ms` is the end of its retention. */
+  left_ms: number | null;
+  origin: string | null;
   created_at_ms: number;
   expires_at_ms: number;
   ended_at_ms: number | null;
+}
+
+/** Its storage is billed on a tab of the same id. */
+export interface SnapshotRow {
+  id: string;
+  key_id: string;
+  name: string | null;
+  service: string;
+  sandbox_id: string;
+  /** JSON: the settings that a sandbox made from it starts with. */
+  heritage: string;
+  has_memory: number;
+  size_bytes: number;
+  created_at_ms: number;
+  expires_at_ms: number;
 }
 
 /** The history. */
@@ -169,6 +191,7 @@ export interface Schema {
   open_holds: OpenHoldRow;
   tabs: TabRow;
   sandboxes: SandboxRow;
+  snapshots: SnapshotRow;
   calls: CallRow;
   spending: SpendingRow;
   receipts: ReceiptRow;

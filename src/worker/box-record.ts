@@ -7,6 +7,15 @@ import type { DISK_FORMAT } from "./disk.ts";
 
 const RECORD_FILE = "box.json";
 
+/** What a guest was booted with, and must be saved and restored with. */
+export interface Runtime {
+  runscPath: string;
+  guestDir: string;
+  trustDir: string;
+  /** Tells the init's connections from other programs'. It opens nothing outside this sandbox's own link. */
+  token: string;
+}
+
 /** All that a later server needs to take a sandbox over or clean it up. It is written before anything is acquired. */
 export interface BoxRecord {
   format: 1;
@@ -17,8 +26,10 @@ export interface BoxRecord {
   /** The image that the disk's overlay was made over, which a later set-up does not replace. */
   imageDir: string;
   cgroup: CgroupPaths;
-  /** Tells the init's connections from other programs'. It opens nothing outside this sandbox's own link. */
-  token: string;
+  /** Its changes to the system are to be dropped at its next boot. */
+  needsSystemReset: boolean;
+  /** Of its latest boot. */
+  runtime: Runtime;
   crashes: number;
   lastCrash: string | null;
   /** Whether it was running when this was written, so that a death while no server watched is noticed once. */

@@ -1,30 +1,37 @@
 import { randomBytes } from "node:crypto";
 import { mkdirSync, renameSync } from "node:fs";
-import { rm } from "node:fs/promises";
 import { basename } from "node:path";
 import type { Computer, Condition, Meter, Shape } from "../contract/computer.ts";
-import { CorralError } from "../contract/errors.ts";
+import { CorralError, messageOf } from "../contract/errors.ts";
 import type { Egress, Network } from "../contract/network.ts";
 import type { Gate } from "../gate/gate.ts";
+import { Activity } from "./activity.ts";
 import { type BoxRecord, readRecord, writeRecord } from "./box-record.ts";
-import { Cgroup, withoutNeedlessCpuset } from "./cgroup.ts";
+import { withoutNeedlessCpuset } from "./cgroup.ts";
 import { type CgroupPaths, childOf } from "./cgroup-layout.ts";
-import { createDiskFile, DISK_FORMAT, diskUsageBytes } from "./disk.ts";
+import { createDiskFile, DISK_FORMAT } from "./disk.ts";
 import type { Awake } from "./guest/access.ts";
 import { configureClients, presetsToConfigure } from "./guest/clients.ts";
-import { GuestCommands } from "./guest/commands.ts";
+import { GuestCommands, listProcesses } from "./guest/commands.ts";
 import { GuestFiles } from "./guest/files.ts";
 import { Op } from "./link/frames.ts";
-import { Run } from "./run.ts";
+import type { Run } from "./run.ts";
 import type { BoxSettings } from "./settings.ts";
+import { Body } from "./state/body.ts";
+import { lineageOf, type Origin, unpack } from "./state/snapshots.ts";
+import { saveFailure } from "./state/tools.ts";
 import { TRUST_VARIABLES } from "./trust-layer.ts";
 
 const IDLE_FREEZE_MS = 1000;
+/** A save thaws a sandbox that may have no lease. If the server dies then, this is how long that lasts. */
+const SAVING_LEASE_MS = 5000;
 const MAX_OPERATIONS = 256;
 
 export interface BoxSpec {
   imageDir: string;
   shape: Shape;
+  /** A snapshot to start from. */
+  origin?: Origin;
 }
 
 const starvation = () =>
@@ -39,19 +46,20 @@ const starvation = () =>
  */
 export class Box {
   readonly computer: Computer & { commands: GuestCommands };
+  readonly body: Body;
+  /** Infinite while it is not paused. */
+  pausedAtMs = Number.POSITIVE_INFINITY;
+  saveFailedAtMs = 0;
   readonly #settings: BoxSettings;
-  readonly #record: BoxRecord;
-  readonly #cgroup: Cgroup;
-  #dir: string;
+  readonly #activity = new Activity();
   #gate: Gate | undefined;
   #network: Network = "none";
   #configuring: Promise<void> | undefined;
-  #run: Run | undefined;
-  #booting: Promise<Run> | undefined;
   /** Undefined until it is claimed. */
   #leaseUntilMs: number | undefined;
   #isIdle = false;
   #isStarved = false;
+  #saveFailure: string | null = null;
   /** Why calls are refused, while it is paused and after it has ended. */
   #refusal: CorralError | undefined;
   #awake = { totalMs: 0, countedAtMs: 0, isNow: false };
@@ -61,9 +69,7 @@ export class Box {
 
   private constructor(settings: BoxSettings, dir: string, record: BoxRecord) {
     this.#settings = settings;
-    this.#dir = dir;
-    this.#record = record;
-    this.#cgroup = new Cgroup(record.cgroup);
+    this.body = new Body(settings, dir, record, { onRun: (run) => this.#attend(run), onChange: () => this.#enforce() });
     const wakeForCommand = () => this.#configureClients().then(() => this.#wake());
     const commands = new GuestCommands(wakeForCommand, record.shape.memoryMib);
     this.computer = { commands, files: new GuestFiles(() => this.#wake()) };
@@ -71,23 +77,20 @@ export class Box {
 
   /** Boots a new, unclaimed sandbox in `dir`. A failure leaves nothing. */
   static async create(settings: BoxSettings, dir: string, cgroups: CgroupPaths, spec: BoxSpec): Promise<Box> {
+    const { imageDir, shape, origin } = spec;
     const box = new Box(settings, dir, {
-      format: 1,
-      disk: DISK_FORMAT,
-      tenant: "",
-      ...spec,
-      cgroup: withoutNeedlessCpuset(childOf(cgroups, basename(dir)), spec.shape.vcpus),
-      token: randomBytes(16).toString("hex"),
-      crashes: 0,
-      lastCrash: null,
-      booted: true,
-      configured: [],
+      ...{ format: 1, disk: DISK_FORMAT, tenant: "", imageDir, shape, needsSystemReset: false, configured: [] },
+      ...(origin && lineageOf(origin.dir)),
+      cgroup: withoutNeedlessCpuset(childOf(cgroups, basename(dir)), shape.vcpus),
+      runtime: { runscPath: "", guestDir: "", trustDir: "", token: randomBytes(16).toString("hex") },
+      ...{ crashes: 0, lastCrash: null, booted: true },
     });
     try {
       mkdirSync(dir, { mode: 0o700 });
-      writeRecord(dir, box.#record);
-      createDiskFile(dir, spec.shape.diskMib);
-      box.#attend(await Run.boot(settings, dir, box.#record, true));
+      writeRecord(dir, box.body.record);
+      if (origin) await unpack(origin, dir).catch((cause: unknown) => Promise.reject(saveFailure(cause)));
+      else createDiskFile(dir, shape.diskMib);
+      await box.body.load(!origin);
       return box;
     } catch (error) {
       await box.destroy();
@@ -102,18 +105,20 @@ export class Box {
     const box = new Box(settings, dir, record);
     box.#leaseUntilMs = 0;
     box.#openGate();
-    const run = await Run.adopt(settings, dir, record).catch(() => undefined);
-    if (run) box.#attend(run);
-    else if (record.booted) box.#noteCrash("it stopped while the server was down, as at a reboot of the host");
+    await box.body.adopt();
     return box;
   }
 
   get name(): string {
-    return basename(this.#cgroup.paths.memory);
+    return basename(this.body.cgroup.paths.memory);
+  }
+
+  get tenant(): string {
+    return this.body.record.tenant;
   }
 
   get isAlive(): boolean {
-    return this.#run !== undefined;
+    return this.body.run !== undefined;
   }
 
   get isThawed(): boolean {
@@ -121,44 +126,46 @@ export class Box {
   }
 
   get condition(): Condition {
-    const { crashes, lastCrash } = this.#record;
-    return { crashes, lastCrash, starved: this.#isStarved, lastRefusalMs: this.#gate?.lastRefusalMs ?? 0 };
-  }
-
-  get tenant(): string {
-    return this.#record.tenant;
+    const { record, run, isBusy } = this.body;
+    return {
+      ...{ crashes: record.crashes, lastCrash: record.lastCrash, starved: this.#isStarved },
+      lastRefusalMs: this.#gate?.lastRefusalMs ?? 0,
+      activeAtMs: this.#operations > 0 || isBusy ? Date.now() : this.#activity.atMs,
+      memory: run ? "resident" : this.body.hasSavedMemory ? "on_disk" : "none",
+      saveFailure: this.#saveFailure,
+    };
   }
 
   meter(): Meter {
     this.#countAwakeTime();
-    const cpuUs = this.#cgroup.exists ? this.#cgroup.cpuUs() : 0;
-    return { cpuUs, awakeMs: Math.round(this.#awake.totalMs), diskBytes: this.diskBytes() };
+    return { cpuUs: this.body.cpuUs(), awakeMs: Math.round(this.#awake.totalMs), diskBytes: this.diskBytes() };
   }
 
   setCpuShare(share: number): void {
-    this.#run?.setCpuShare(share);
+    this.body.run?.setCpuShare(share);
   }
 
   diskBytes(): number {
-    return diskUsageBytes(this.#dir);
+    return this.body.diskBytes();
   }
 
   unwrittenBytes(): number {
-    return this.#cgroup.exists ? this.#cgroup.unwrittenBytes() : 0;
+    return this.body.cgroup.exists ? this.body.cgroup.unwrittenBytes() : 0;
   }
 
   /** Runs a command so that the first real one finds its programs cached, then freezes. */
   async warmUp(): Promise<void> {
     const launch = { command: "python3 -c ''", env: {}, maxOutputBytes: 0, timeoutMs: 20_000 };
     await this.computer.commands.run(launch, new AbortController().signal);
-    await this.#freezeIfIdle();
+    await this.#lookInside();
   }
 
   claim(dir: string, tenant: string, leaseUntilMs: number): void {
-    renameSync(this.#dir, dir);
-    this.#dir = dir;
-    this.#save({ tenant });
+    renameSync(this.body.dir, dir);
+    this.body.dir = dir;
+    this.body.change({ tenant });
     this.#openGate();
+    this.#activity.touch();
     this.lease(leaseUntilMs);
   }
 
@@ -170,17 +177,46 @@ export class Box {
   }
 
   lease(untilMs: number): void {
+    if (this.#refusal) this.#activity.touch();
     this.#leaseUntilMs = untilMs;
     this.#refusal = undefined;
-    // The keeper first, so that the sandbox never runs under a lease that only the server knows of.
-    this.#run?.keeper.lease(untilMs);
-    this.#applyFreezer();
+    this.pausedAtMs = Number.POSITIVE_INFINITY;
+    this.saveFailedAtMs = 0;
+    this.#saveFailure = null;
+    this.#enforce();
+    // Its background work must go on without waiting for a call.
+    if (!this.isAlive && this.body.hasSavedMemory && !this.body.isBusy) {
+      this.body
+        .load()
+        .catch((err: unknown) => this.#settings.log.warn({ err, box: this.name }, "cannot wake a sandbox"));
+    }
   }
 
   pause(because: string): void {
-    this.lease(0);
+    this.#leaseUntilMs = 0;
     this.#refusal = new CorralError("sandbox_paused", because);
-    this.#run?.link.interrupt(this.#refusal);
+    this.pausedAtMs = Math.min(this.pausedAtMs, Date.now());
+    this.#enforce();
+    this.body.run?.link.interrupt(this.#refusal);
+  }
+
+  /** Brings it into memory, where it stays frozen until it has a lease. */
+  async load(): Promise<void> {
+    // Or it might be put back before that lease comes.
+    if (this.#refusal) this.pausedAtMs = Date.now();
+    if (!this.isAlive || this.body.isBusy) await this.body.load();
+  }
+
+  /** If it is paused. One that cannot be saved stays frozen, and its condition says why. */
+  async saveToDisk(): Promise<void> {
+    if (!this.#refusal) return;
+    try {
+      await this.body.saveAndUnload(() => this.#refusal !== undefined, this.#refusal);
+      this.#saveFailure = null;
+    } catch (error) {
+      this.#saveFailure = messageOf(error);
+      this.saveFailedAtMs = Date.now();
+    }
   }
 
   setStarved(isStarved: boolean): void {
@@ -189,92 +225,48 @@ export class Box {
   }
 
   /** Calls fail from this moment; the promise is for the teardown. */
-  async destroy(because = "The sandbox has ended."): Promise<void> {
-    const ended = new CorralError("sandbox_ended", because);
-    this.#refusal = ended;
+  destroy(because = "The sandbox has ended."): Promise<void> {
+    this.#refusal = new CorralError("sandbox_ended", because);
+    this.#leaseUntilMs = 0;
     clearTimeout(this.#idleTimer);
-    if (this.#booting) await this.#booting.catch(() => {});
-    const run = this.#run;
-    this.#run = undefined;
-    await run?.end(ended);
-    await this.#cgroup.remove();
-    await rm(this.#dir, { recursive: true, force: true });
+    return this.body.destroy(this.#refusal);
   }
 
   /** A claimed sandbox's folder is named by its id. */
   #openGate(): void {
-    this.#gate = this.#settings.gates.open(basename(this.#dir), this.#dir);
-    if (this.#run) this.#run.gate = this.#gate;
+    const { dir, run } = this.body;
+    this.#gate = this.#settings.gates.open(basename(dir), dir);
+    if (run) run.gate = this.#gate;
   }
 
   /** Waits for a command, since a network can change while its sandbox is paused. A failure is tried again. */
   async #configureClients(): Promise<void> {
     const { clientFiles, log } = this.#settings;
-    const presets = presetsToConfigure(this.#network, clientFiles, this.#record.configured);
+    const { record } = this.body;
+    const presets = presetsToConfigure(this.#network, clientFiles, record.configured);
     if (presets.length === 0) return;
     this.#configuring ??= configureClients(this.computer.files, clientFiles, presets)
-      .then(() => this.#save({ configured: [...this.#record.configured, ...presets] }))
-      .catch((err: unknown) => log.warn({ err, dir: this.#dir }, "cannot configure a sandbox's package clients"))
+      .then(() => this.body.change({ configured: [...record.configured, ...presets] }))
+      .catch((err: unknown) => log.warn({ err, box: this.name }, "cannot configure a sandbox's package clients"))
       .finally(() => {
         this.#configuring = undefined;
       });
     await this.#configuring;
   }
 
-  #attend(run: Run): Run {
-    this.#run = run;
+  #attend(run: Run): void {
     run.gate = this.#gate;
     this.#isIdle = false;
-    // A renewal may have crossed the end of the old lease.
-    run.keeper.onFreeze(() => this.#applyFreezer());
-    void run.keeper.gone.then(() => this.#onDeath(run));
-    if (this.#leaseUntilMs !== undefined) run.keeper.lease(this.#leaseUntilMs);
-    this.#applyFreezer();
-    return run;
-  }
-
-  #onDeath(run: Run): void {
-    if (this.#run !== run) return;
-    this.#run = undefined;
-    const cause = run.causeOfDeath();
-    const message =
-      `The sandbox died because ${cause}. Its processes and /tmp are lost; its other files are kept, ` +
-      "and it starts again at the next call.";
-    void run.end(new CorralError("sandbox_crashed", message));
-    this.#noteCrash(cause);
-  }
-
-  #noteCrash(cause: string): void {
-    this.#settings.log.warn({ dir: this.#dir, cause }, "a sandbox died");
-    this.#save({ crashes: this.#record.crashes + 1, lastCrash: cause, booted: false });
-  }
-
-  #save(changes: Partial<BoxRecord>): void {
-    try {
-      writeRecord(this.#dir, Object.assign(this.#record, changes));
-    } catch (err) {
-      this.#settings.log.error({ err, dir: this.#dir }, "cannot save a sandbox's record");
-    }
-  }
-
-  async #bootAgain(): Promise<Run> {
-    try {
-      // Whatever survived its keeper, frozen, still holds the disk.
-      await this.#cgroup.remove();
-      const run = await Run.boot(this.#settings, this.#dir, this.#record, false);
-      this.#save({ booted: true });
-      return this.#attend(run);
-    } finally {
-      this.#booting = undefined;
-    }
+    // A renewal may have crossed the end of the old lease, and a save may outlast its own.
+    run.keeper.onFreeze(() => (this.body.isSaving ? this.#enforce() : this.#applyFreezer()));
+    this.#enforce();
   }
 
   async #wake(): Promise<Awake> {
     this.#refuseIfUnusable();
-    let run = this.#run;
-    if (!run) {
-      this.#booting ??= this.#bootAgain();
-      run = await this.#booting;
+    let { run } = this.body;
+    if (!run || this.body.isBusy) {
+      run = await this.body.load();
       this.#refuseIfUnusable();
     }
     this.#operations++;
@@ -283,6 +275,7 @@ export class Box {
     this.#applyFreezer();
     const release = () => {
       this.#operations--;
+      this.#activity.touch();
       this.#idleTimer?.refresh();
     };
     return { link: run.link, [Symbol.dispose]: release };
@@ -298,6 +291,7 @@ export class Box {
   }
 
   #shouldBeFrozen(): boolean {
+    if (this.body.isSaving) return false;
     return this.#isIdle || this.#isStarved || (this.#leaseUntilMs !== undefined && Date.now() >= this.#leaseUntilMs);
   }
 
@@ -307,12 +301,19 @@ export class Box {
     this.#awake = { totalMs: totalMs + (isNow ? nowMs - countedAtMs : 0), countedAtMs: nowMs, isNow: this.isThawed };
   }
 
+  /** The keeper first, so that the sandbox never runs under a lease that only the server knows of. */
+  #enforce(): void {
+    const graceMs = this.body.isSaving ? Date.now() + SAVING_LEASE_MS : 0;
+    if (this.#leaseUntilMs !== undefined) this.body.run?.keeper.lease(Math.max(this.#leaseUntilMs, graceMs));
+    this.#applyFreezer();
+  }
+
   #applyFreezer(): void {
     this.#countAwakeTime();
     const isFrozen = this.#shouldBeFrozen();
-    this.#run?.setFrozen(isFrozen);
-    if (this.#run && !isFrozen) {
-      this.#idleTimer ??= setInterval(() => void this.#freezeIfIdle(), IDLE_FREEZE_MS).unref();
+    this.body.run?.setFrozen(isFrozen);
+    if (this.isAlive && !isFrozen) {
+      this.#idleTimer ??= setInterval(() => void this.#lookInside().catch(() => {}), IDLE_FREEZE_MS).unref();
     } else {
       clearInterval(this.#idleTimer);
       this.#idleTimer = undefined;
@@ -320,16 +321,19 @@ export class Box {
   }
 
   /** An idle gVisor burns 3% of a core, and a guest with no process but its init cannot tell that it was frozen. */
-  async #freezeIfIdle(): Promise<void> {
-    const run = this.#run;
+  async #lookInside(): Promise<void> {
+    const { run, record, isBusy } = this.body;
     const operationsBefore = this.#operationsEver;
-    if (!run || this.#operations > 0) return;
-    const processes = await run.link
-      .call(Op.census)
-      .then(({ ok }) => ok.u32())
-      .catch(() => undefined);
-    if (processes !== 0 || operationsBefore !== this.#operationsEver || run !== this.#run) return;
-    this.#isIdle = true;
-    this.#applyFreezer();
+    if (!run || this.#operations > 0 || isBusy) return;
+    // One that is too busy to answer is busy.
+    const unanswered = setTimeout(() => this.#activity.touch(), IDLE_FREEZE_MS).unref();
+    const processes = (await run.link.call(Op.census).finally(() => clearTimeout(unanswered))).ok.u32();
+    if (processes > 0) {
+      const hasRunningCommand = (await listProcesses(run.link, record.shape.memoryMib)).some(({ exit }) => !exit);
+      this.#activity.sample({ hasRunningCommand, cpuUs: this.body.cpuUs(), traffic: this.#gate?.traffic() ?? 0 });
+    } else if (operationsBefore === this.#operationsEver && run === this.body.run) {
+      this.#isIdle = true;
+      this.#applyFreezer();
+    }
   }
 }

@@ -24,6 +24,13 @@ function freeDiskMib({ home, minFreeDiskMib }: WorkerSettings, boxes: Iterable<B
   return Math.max(0, Math.floor(freeBytes / MIB));
 }
 
+export function requireDisk(settings: WorkerSettings, boxes: Iterable<Box>, bytes: number): void {
+  const spareMib = Math.max(freeDiskMib(settings, boxes) - settings.minFreeDiskMib, 0);
+  if (bytes <= spareMib * MIB) return;
+  const message = `This needs ${Math.ceil(bytes / MIB)} MiB of the host's disk, which has ${spareMib} to spare. Nothing was lost.`;
+  throw new CorralError("disk_full", `${message} Delete snapshots or close sandboxes.`);
+}
+
 /** A tenant with fewer sandboxes than this may use the last of the machine's memory and disk. */
 const MODEST_SANDBOXES = 10;
 
@@ -42,7 +49,7 @@ export function findShortage(
       `This machine is full: ${because}. Close a sandbox or try later; the operator's setting is limits.${setting}.`,
       { retryAfterS: 5 },
     );
-  const sandboxCount = boxes.size + creating;
+  const sandboxCount = [...boxes.values()].filter((box) => box.isAlive).length + creating;
   const keptPlaces = Math.floor(settings.maxSandboxes / 10);
   if (sandboxCount >= settings.maxSandboxes) return full(`it runs ${sandboxCount} sandboxes`, "max_sandboxes");
   if (sandboxCount >= settings.maxSandboxes - keptPlaces && owned >= keptPlaces) {

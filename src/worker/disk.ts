@@ -8,8 +8,9 @@ import { MIB } from "../contract/units.ts";
 import type { Step } from "./keeper.ts";
 
 export const DISK_FORMAT = "ext4-loop-1";
-const DISK_FILE = "disk.img";
+export const DISK_FILE = "disk.img";
 export const ROOT_MOUNT = "root";
+export const DISK_MOUNT = "disk";
 export const HOME_MOUNT = "disk/home";
 
 export function createDiskFile(dir: string, sizeMib: number): void {
@@ -25,7 +26,7 @@ export function diskUsageBytes(dir: string): number {
 /** Steps that mount the disk over the image and its trust layer, formatting it first if it is new. */
 export function diskSteps(
   { dir, imageDir, trustDir }: Record<"dir" | "imageDir" | "trustDir", string>,
-  isNew: boolean,
+  { isNew, needsSystemReset }: Record<"isNew" | "needsSystemReset", boolean>,
 ): Step[] {
   // A sparse file reads as zeroes, so nothing that ext4 would zero or back up needs writing.
   const extended = "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0";
@@ -41,6 +42,7 @@ export function diskSteps(
     ["bind", trustDir, "trust"],
     // `discard` gives the space of deleted files back to the host. The whole path tells `losetup` whose disk it is.
     ["disk", join(dir, DISK_FILE), "disk", "discard,noinit_itable,errors=remount-ro"],
+    ...(needsSystemReset ? [["run", "rm", "-rf", "disk/upper", "disk/work"]] : []),
     ["mkdir", "disk/upper", "disk/work", HOME_MOUNT],
     ...(isNew ? furnishHome : []),
     [

@@ -9,7 +9,9 @@ import type { GateSockets } from "../gate/gate.ts";
 import type { Cgroup } from "./cgroup.ts";
 
 export const BOOT_LOG = "boot.log";
-const HOST_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/** Holds the host's id of the sandbox's first process, while its keeper lives. */
+export const FIRST_PID_FILE = "first.pid";
+export const HOST_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const HANDOVER_TIMEOUT_MS = 30_000;
 
 /** A step's name and arguments; native/keeper/plan.c lists them. */

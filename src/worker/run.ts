@@ -9,7 +9,7 @@ import { BOOT_LOG, Keeper, type Listeners } from "./keeper.ts";
 import { Op } from "./link/frames.ts";
 import { Link } from "./link/link.ts";
 import { guardMemory } from "./memory-guard.ts";
-import { hostLimits, OVERHEAD_BYTES, prepareBoot } from "./runtimes/gvisor.ts";
+import { type BootSource, hostLimits, OVERHEAD_BYTES, prepareBoot } from "./runtimes/gvisor.ts";
 import type { BoxSettings } from "./settings.ts";
 
 function bootFailure(dir: string, cause: unknown): CorralError {
@@ -35,7 +35,7 @@ export class Run {
 
   private constructor([keeper, listeners]: [Keeper, Listeners], record: BoxRecord) {
     this.keeper = keeper;
-    this.link = new Link(listeners.link, record.token);
+    this.link = new Link(listeners.link, record.runtime.token);
     this.#gateSockets = serveGate(listeners, () => this.gate);
     this.#cgroup = new Cgroup(record.cgroup);
     this.#memoryMib = record.shape.memoryMib;
@@ -46,15 +46,12 @@ export class Run {
   }
 
   /** Resolves once the init has answered. A failure leaves no process behind. */
-  static async boot(settings: BoxSettings, dir: string, record: BoxRecord, isFirst: boolean): Promise<Run> {
+  static async boot(settings: BoxSettings, dir: string, record: BoxRecord, from: BootSource): Promise<Run> {
     const cgroup = new Cgroup(record.cgroup);
     cgroup.create(hostLimits(record.shape, settings.maxProcesses));
     cgroup.setFrozen(false);
     cgroup.confineToCpus(record.shape.vcpus);
-    const plan = prepareBoot(
-      { ...settings, ...record, dir, trustDir: settings.trustLayerFor(record.imageDir), isFirst },
-      cgroup,
-    );
+    const plan = prepareBoot({ ...settings, ...record, ...record.runtime, dir, from }, cgroup);
     let run: Run | undefined;
     try {
       run = new Run(await Keeper.boot({ ...settings, dir }, cgroup, plan), record);

@@ -15,6 +15,8 @@ export interface WorkerSettings {
   images: Record<string, string>;
   cgroupParent: string;
   poolSize: number;
+  /** How long a paused sandbox stays in memory while there is enough. */
+  toDiskAfterMs: number;
   maxSandboxes: number;
   maxProcesses: number;
   minFreeMemoryMib: number;
@@ -28,4 +30,6 @@ export interface WorkerSettings {
 export interface BoxSettings extends WorkerSettings {
   gates: Gates;
   trustLayerFor(imageDir: string): string;
+  /** Throws if writing this much would eat into the host's reserve. */
+  requireDisk(bytes: number): void;
 }

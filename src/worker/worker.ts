@@ -5,25 +5,30 @@ import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
-import type { Computer, Condition, Meter, Order, Shape } from "../contract/computer.ts";
+import type { Computer, Condition, Meter, Order, Shape, SnapshotUse } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import type { Egress } from "../contract/network.ts";
 import { Gates } from "../gate/gates.ts";
 import { Box, type BoxSpec } from "./box.ts";
-import { findShortage, guardHostDisk } from "./capacity.ts";
+import { findShortage, guardHostDisk, requireDisk } from "./capacity.ts";
 import { Cgroup } from "./cgroup.ts";
 import { type CgroupPaths, childOf, findCgroupParent, foldersOf } from "./cgroup-layout.ts";
 import { FairQueue, shareCpu } from "./fairness.ts";
 import { Pool } from "./pool.ts";
 import type { BoxSettings, WorkerSettings } from "./settings.ts";
+import { type Origin, Snapshots } from "./state/snapshots.ts";
+import { unloadPaused } from "./state/unloading.ts";
 import { makeTrustLayer } from "./trust-layer.ts";
 
 export type { WorkerSettings };
 
+const replaced = (how: string) => new CorralError("sandbox_crashed", `The sandbox ${how}, which ended its processes.`);
+
 /** The sandboxes of one machine. */
 export class Worker {
   readonly gates: Gates;
+  readonly snapshots: Snapshots;
   readonly #settings: BoxSettings;
   readonly #cgroups: CgroupPaths;
   readonly #claimedDir: string;
@@ -34,6 +39,7 @@ export class Worker {
   readonly #boots = new FairQueue(2 * availableParallelism());
   readonly #pool: Pool;
   readonly #pooledSpec: BoxSpec;
+  readonly #stopUnloading: () => Promise<void>;
   readonly #stopDiskGuard: () => void;
   readonly #stopSharing = shareCpu(() => this.#boxes.values());
   /** The tenant of each create that is under way. */
@@ -46,7 +52,14 @@ export class Worker {
       memoMethod: (imageDir) => makeTrustLayer(join(settings.home, "trust"), imageDir, trusted),
     });
     this.gates = gates;
-    this.#settings = { ...settings, gates, trustLayerFor: (imageDir) => layers.memo(imageDir) };
+    this.#settings = {
+      ...settings,
+      gates,
+      trustLayerFor: (imageDir) => layers.memo(imageDir),
+      requireDisk: (bytes) => requireDisk(settings, this.#boxes.values(), bytes),
+    };
+    this.snapshots = new Snapshots(join(settings.home, "snapshots"));
+    this.#stopUnloading = unloadPaused(settings, () => this.#boxes.values());
     // Named after the home, so that installations on one machine never touch each other's.
     const installation = createHash("sha256").update(realpathSync(settings.home)).digest("hex").slice(0, 12);
     this.#cgroups = childOf(findCgroupParent(settings.cgroupParent), `corral-${installation}`);
@@ -83,12 +96,9 @@ export class Worker {
   }
 
   /** The first lease starts once the sandbox is up, so that queueing and booting take nothing from it. */
-  async create({ id, tenant, template, shape, leaseMs }: Order): Promise<void> {
-    const tenants = [...[...this.#boxes.values()].map((box) => box.tenant), ...this.#creating.values()];
-    const owned = tenants.filter((each) => each === tenant).length;
-    const shortage = findShortage(this.#settings, this.#boxes, { creating: this.#creating.size, owned });
-    if (shortage) throw shortage;
-    const spec = this.#specOf(template, shape);
+  async create({ id, tenant, template, shape, leaseMs, snapshot }: Order): Promise<void> {
+    this.#requireRoomFor(tenant);
+    const spec = { ...this.#specOf(template, shape), ...(snapshot && { origin: this.#originOf(snapshot) }) };
     const takePooled = () => (isDeepStrictEqual(spec, this.#pooledSpec) ? this.#pool.take() : undefined);
     let box: Box | undefined;
     this.#creating.set(id, tenant);
@@ -124,9 +134,36 @@ export class Worker {
   }
 
   computer(id: string): Computer {
-    const box = this.#boxes.get(id);
-    if (!box) throw new CorralError("sandbox_ended", `The sandbox ${id} has ended. Create another.`);
-    return box.computer;
+    return this.#box(id).computer;
+  }
+
+  async load(id: string): Promise<void> {
+    const box = this.#box(id);
+    if (box.isAlive) return box.load();
+    this.#requireRoomFor(box.tenant);
+    await this.#boots.run(box.tenant, () => box.load());
+  }
+
+  async saveToDisk(id: string): Promise<void> {
+    await this.#boxes.get(id)?.saveToDisk();
+  }
+
+  async stopBox(id: string): Promise<void> {
+    const { body } = this.#boxes.get(id) ?? {};
+    if (body?.run || body?.hasSavedMemory) await body.stop(replaced("was stopped"));
+  }
+
+  updateImage(id: string, template: string): Promise<void> {
+    const { body } = this.#box(id);
+    return body.stop(replaced("had its image updated"), this.#specOf(template, body.record.shape).imageDir);
+  }
+
+  snapshot(id: string, { id: snapshotId, ...how }: SnapshotUse & { toKeep: boolean }) {
+    return this.snapshots.make(snapshotId, how.toKeep, (dir) => this.#box(id).body.copyInto(dir, how));
+  }
+
+  rollBack(id: string, snapshot: SnapshotUse): Promise<void> {
+    return this.#box(id).body.rollBack(this.#originOf(snapshot), replaced("was rolled back"));
   }
 
   condition(id: string): Condition | undefined {
@@ -141,8 +178,27 @@ export class Worker {
   async stop(): Promise<void> {
     this.#stopDiskGuard();
     this.#stopSharing();
+    await this.#stopUnloading();
     await this.#pool.stop();
     await Promise.all(this.#teardowns);
+  }
+
+  #box(id: string): Box {
+    const box = this.#boxes.get(id);
+    if (box) return box;
+    throw new CorralError("sandbox_ended", `The sandbox ${id} has ended. Create another.`);
+  }
+
+  #originOf({ id, withMemory }: SnapshotUse): Origin {
+    return { dir: this.snapshots.dirOf(id), withMemory };
+  }
+
+  /** Those on the disk hold no memory, and do not count. */
+  #requireRoomFor(tenant: string): void {
+    const resident = [...this.#boxes.values()].flatMap((box) => (box.isAlive ? box.tenant : []));
+    const owned = [...resident, ...this.#creating.values()].filter((each) => each === tenant).length;
+    const shortage = findShortage(this.#settings, this.#boxes, { creating: this.#creating.size, owned });
+    if (shortage) throw shortage;
   }
 
   #specOf(template: string, { vcpus, memoryMib, diskMib }: Shape): BoxSpec {

@@ -18,6 +18,7 @@ import { purchaseRoutes } from "./purchase-routes.ts";
 import { type Host, PathIds, RepeatHeaders, type Route } from "./route.ts";
 import { sandboxRoutes } from "./sandbox-routes.ts";
 import { secretRoutes } from "./secret-routes.ts";
+import { stateRoutes } from "./state-routes.ts";
 import { sendBytes, sendEvents } from "./streams.ts";
 
 export type { Host };
@@ -29,6 +30,7 @@ const ROUTES = [
   ...accountRoutes,
   ...keyRoutes,
   ...sandboxRoutes,
+  ...stateRoutes,
   ...commandRoutes,
   ...fileRoutes,
   ...secretRoutes,
@@ -52,6 +54,7 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
     key,
     sandboxId: ids.sandbox_id ?? "",
     processId: ids.process_id ?? "",
+    snapshot: ids.snapshot ?? "",
     keyName: ids.key_name ?? "",
     secretName: ids.secret_name ?? "",
     query: parseRequest(route.query ?? NoQuery, c.req.query(), "query"),

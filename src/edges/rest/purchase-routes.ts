@@ -3,6 +3,7 @@ import { ServiceList } from "../../contract/accounts.ts";
 import { ExecResult } from "../../contract/commands.ts";
 import { Quote, RunRequest, receiptOf } from "../../contract/purchase.ts";
 import { SandboxInfo } from "../../contract/sandboxes.ts";
+import { Forks, SnapshotInfo } from "../../contract/state.ts";
 import { DONE, Done } from "./fields.ts";
 import { route } from "./route.ts";
 
@@ -14,7 +15,7 @@ export const purchaseRoutes = [
     summary: "Buy an action and get its receipt",
     body: RunRequest,
     repeatable: true,
-    reply: receiptOf(z.union([SandboxInfo, ExecResult])),
+    reply: receiptOf(z.union([SandboxInfo, ExecResult, SnapshotInfo, Forks])),
     handle: ({ gateway, request, body }) => gateway.run(request({ ...body, requireCeiling: true }), body),
   }),
   route({

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { Bytes } from "../../contract/computer.ts";
-import { idempotencyKey, processId, sandboxId } from "../../contract/fields.ts";
+import { idempotencyKey, processId, sandboxId, snapshotRef } from "../../contract/fields.ts";
 import { keyName } from "../../contract/keys.ts";
 import { secretName } from "../../contract/secrets.ts";
 import type { Gateway, Key, Request } from "../../gateway/gateway.ts";
@@ -11,6 +11,7 @@ export const PathIds = z.object({
   process_id: processId,
   secret_name: secretName,
   key_name: keyName,
+  snapshot: snapshotRef,
 });
 
 export const RepeatHeaders = z.object({ "idempotency-key": idempotencyKey.optional() });
@@ -33,6 +34,7 @@ export interface Exchange<Query, Body> {
   processId: string;
   secretName: string;
   keyName: string;
+  snapshot: string;
   query: Query;
   body: Body;
   /** The raw body, on routes that take one. */

@@ -5,9 +5,8 @@ import { isIP } from "node:net";
 import { createSecureContext, type SecureContext } from "node:tls";
 import { LRUCache } from "lru-cache";
 import { CorralError } from "../../contract/errors.ts";
-import { HOUR_MS } from "../../contract/units.ts";
+import { DAY_MS } from "../../contract/units.ts";
 
-const DAY_MS = 24 * HOUR_MS;
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 const SUBJECT = "CN=Corral gate";
 

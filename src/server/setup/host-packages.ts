@@ -18,7 +18,7 @@ export const TO_RUN: Needs = {
   e2fsprogs: programs("mkfs.ext4"),
   iproute2: programs("ip"),
   nftables: programs("nft"),
-  "util-linux": programs("flock", "unshare", "nsenter", "setpriv"),
+  "util-linux": programs("flock", "unshare", "nsenter", "setpriv", "fsfreeze"),
   mount: programs("mount", "losetup"),
 };
 

@@ -56,6 +56,20 @@ function spawnFields(id: number, spawn: Spawn, extra: Record<string, string>): F
     .strings(env);
 }
 
+export async function listProcesses(link: Link, memoryMib: number): Promise<ProcessInfo[]> {
+  const { items } = await link.call(Op.processes).catch((error: unknown) => {
+    throw explain(error, { doing: "list the processes" });
+  });
+  return items.reverse().map((item) => ({
+    process_id: toPublicId(item.u64() % 2 ** 48),
+    pid: item.u32(),
+    terminal: item.u32() !== 0,
+    started_at: item.timestamp(),
+    command: item.string(LABEL_BYTES),
+    exit: item.u32() ? readEnding(item, memoryMib).status : null,
+  }));
+}
+
 /** Commands in one local sandbox. */
 export class GuestCommands implements Commands {
   /** Set over the image's variables, and under the caller's. */
@@ -137,15 +151,8 @@ export class GuestCommands implements Commands {
   }
 
   async list(): Promise<ProcessInfo[]> {
-    const { items } = await this.#call(Op.processes, new Fields(), { doing: "list the processes" });
-    return items.reverse().map((item) => ({
-      process_id: toPublicId(item.u64() % 2 ** 48),
-      pid: item.u32(),
-      terminal: item.u32() !== 0,
-      started_at: item.timestamp(),
-      command: item.string(LABEL_BYTES),
-      exit: item.u32() ? readEnding(item, this.#memoryMib).status : null,
-    }));
+    using awake = await this.#wake();
+    return await listProcesses(awake.link, this.#memoryMib);
   }
 
   async *output(processId: string, from: Offsets, signal: AbortSignal): AsyncGenerator<Output> {

@@ -1,4 +1,5 @@
 /** How a gVisor sandbox is put together. */
+
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Shape } from "../../contract/computer.ts";
@@ -8,9 +9,10 @@ import type { Cgroup, CgroupLimits } from "../cgroup.ts";
 import { diskSteps, HOME_MOUNT, ROOT_MOUNT } from "../disk.ts";
 import type { Step } from "../keeper.ts";
 import { networkSteps } from "../network.ts";
+import { MEMORY_DIR } from "../state/memory-image.ts";
 
 /** The sandbox's folder appears here in its own mount namespace, which keeps paths short and the home's name hidden. */
-const STAGE = "/run/corral";
+export const STAGE = "/run/corral";
 /** gVisor's own memory, which is not held against the guest. */
 export const OVERHEAD_BYTES = 32 * MIB;
 const OPEN_FILES = 65_536;
@@ -22,6 +24,9 @@ const ROOT_CAPABILITIES = [
 ];
 const INIT_CAPABILITIES = [...ROOT_CAPABILITIES, "SYS_RESOURCE"].map((name) => `CAP_${name}`);
 
+/** A new disk, the disk that it has, or that disk and the memory that was saved with it. */
+export type BootSource = "new" | "files" | "memory";
+
 export interface Boot {
   dir: string;
   shape: Shape;
@@ -31,7 +36,8 @@ export interface Boot {
   trustDir: string;
   guestDir: string;
   runscPath: string;
-  isFirst: boolean;
+  needsSystemReset: boolean;
+  from: BootSource;
 }
 
 /**
@@ -99,26 +105,34 @@ const PROC_STEPS: Step[] = [
   ["bind", "meminfo", "/proc/meminfo"],
 ];
 
-/** Writes the bundle into the sandbox's folder and returns the keeper's plan for it. */
-export function prepareBoot(boot: Boot, cgroup: Cgroup): Step[] {
-  mkdirSync(STAGE, { recursive: true, mode: 0o700 });
-  writeFileSync(join(boot.dir, "config.json"), JSON.stringify(ociSpec(boot)));
-  writeFileSync(join(boot.dir, "meminfo"), `MemTotal: ${(boot.shape.memoryMib * MIB) / KIB} kB\n`);
+/** For a command that runs in the sandbox's own namespaces. */
+export function runscArguments(...command: string[]): string[] {
   const flags = [
     `--root=${STAGE}/state`,
     `--log=${STAGE}/boot.log`,
     "--ignore-cgroups",
     "--network=sandbox",
+    // Without it, a guest with an open connection could not be saved.
+    "--net-disconnect-ok",
     // Writes go straight to the host's disk, so they outlive the sandbox. Nothing else touches those files.
     "--overlay2=none",
     "--file-access=exclusive",
     "--file-access-mounts=exclusive",
   ];
+  return [...flags, ...command, "sandbox"];
+}
+
+/** Writes the bundle into the sandbox's folder and returns the keeper's plan for it. */
+export function prepareBoot(boot: Boot, cgroup: Cgroup): Step[] {
+  mkdirSync(STAGE, { recursive: true, mode: 0o700 });
+  writeFileSync(join(boot.dir, "config.json"), JSON.stringify(ociSpec(boot)));
+  writeFileSync(join(boot.dir, "meminfo"), `MemTotal: ${(boot.shape.memoryMib * MIB) / KIB} kB\n`);
+  const start = boot.from === "memory" ? ["restore", `--image-path=${STAGE}/${MEMORY_DIR}`] : ["run"];
   return [
     ["bind", ".", STAGE],
     ["chdir", STAGE],
     ...networkSteps(boot.dir),
-    ...diskSteps(boot, boot.isFirst),
+    ...diskSteps(boot, { ...boot, isNew: boot.from === "new" }),
     ["mkdir", "guest", "state"],
     ["bind", boot.guestDir, "guest"],
     ["mount", "tmpfs", "state", "size=1m,mode=700"],
@@ -127,12 +141,7 @@ export function prepareBoot(boot: Boot, cgroup: Cgroup): Step[] {
     [
       "run-confined",
       boot.runscPath,
-      ...flags,
-      "run",
-      "--detach",
-      "--pid-file=state/pid",
-      `--bundle=${STAGE}`,
-      "sandbox",
+      ...runscArguments(...start, "--detach", "--pid-file=state/pid", `--bundle=${STAGE}`),
     ],
     ["wait", "state/pid"],
   ];

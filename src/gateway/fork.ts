@@ -1,0 +1,71 @@
+/** A fork is a snapshot that is never stored, and as many creates from it, in one call that is all or nothing. */
+import { type Reading, readKey } from "../billing/index.ts";
+import { newId } from "../contract/ids.ts";
+import type { ForkRequest, Forks } from "../contract/state.ts";
+import { habitsOf, heritageOf, type Sandbox } from "../sandboxes/index.ts";
+import { type Context, serviceOf } from "./context.ts";
+import { planCreate } from "./create.ts";
+import { requireLive, requireSession } from "./lookup.ts";
+import type { Plan } from "./path.ts";
+import type { Terms } from "./price.ts";
+
+export interface Forking {
+  childIds: string[];
+  request: ForkRequest;
+  terms: Terms;
+  signal: AbortSignal;
+}
+
+export async function planFork(context: Context, parent: Sandbox, forking: Forking): Promise<Plan<Reading[], Forks>> {
+  requireSession(requireLive(context, parent));
+  const { childIds, terms, signal } = forking;
+  const { count: _, files_only, ...own } = forking.request;
+  const { service } = parent;
+  const { provider } = serviceOf(context, service);
+  const key = await readKey(context.store.db, "id", parent.key_id);
+  const snapshot = { id: newId("snap_"), withMemory: !files_only };
+  const habits = { ...habitsOf(parent), auto_sleep_ms: parent.auto_sleep_ms, metadata: JSON.parse(parent.metadata) };
+  const creation = { key, service, billing: "session", terms, params: { ...habits, ...own } } as const;
+  const ancestry = { snapshot, heritage: heritageOf(parent), parentId: parent.id };
+  const children = await Promise.all(childIds.map((id) => planCreate(context, { ...creation, id, ancestry }, signal)));
+  const [{ price }] = children as [(typeof children)[number]];
+
+  return {
+    service,
+    detail: childIds.join(" "),
+    price: {
+      ...price,
+      quotedMicros: price.quotedMicros * children.length,
+      terms: `Each child is a session of its own, and max_cost_cents caps each. ${price.terms}`,
+    },
+    async reserve(tx) {
+      for (const child of children) await child.reserve?.(tx);
+    },
+    async run() {
+      context.snapshotsUnderWay.add(snapshot.id);
+      try {
+        await provider.snapshot(parent.id, { ...snapshot, toKeep: false });
+        // Every one must have finished before any is undone.
+        const results = await Promise.allSettled(children.map((child) => child.run()));
+        return results.map((result) => {
+          if (result.status === "rejected") throw result.reason;
+          return result.value;
+        });
+      } finally {
+        context.snapshotsUnderWay.delete(snapshot.id);
+        provider
+          .removeSnapshot(snapshot.id)
+          .catch((err: unknown) => context.log.warn({ err }, "cannot remove a fork's copy"));
+      }
+    },
+    async commit(tx, readings) {
+      const sandboxes = [];
+      for (const [index, child] of children.entries())
+        sandboxes.push((await child.commit(tx, readings[index] as Reading)).data);
+      return { data: { sandboxes } };
+    },
+    async undo() {
+      for (const child of children) await child.undo?.();
+    },
+  };
+}

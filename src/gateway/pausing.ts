@@ -1,0 +1,139 @@
+/** Putting a session to rest and bringing it back: at its caller's wish, or because nothing happens in it. */
+import { type Db, type Reading, readKey } from "../billing/index.ts";
+import { CorralError } from "../contract/errors.ts";
+import type { SandboxInfo } from "../contract/sandboxes.ts";
+import type { PauseRequest, ResumeRequest } from "../contract/state.ts";
+import { findSandbox, habitsOf, isHeld, type Rest, requireAtMost, type Sandbox } from "../sandboxes/index.ts";
+import { type Context, serviceOf } from "./context.ts";
+import { describe, requireLive, requireRunning, requireSession, whyPaused } from "./lookup.ts";
+import { carryOutRenewal, planRenewal, readMeter } from "./meter.ts";
+import type { Plan } from "./path.ts";
+import { requireWithinKey } from "./update.ts";
+
+/** Its lifetime stands still, and a time of retention runs instead. The key's own limit on a lifetime covers both. */
+export async function restOf(
+  context: Context,
+  sandbox: Sandbox,
+  reason: Rest["reason"],
+  retentionMs?: number,
+): Promise<Rest> {
+  const { maxRetentionMs } = serviceOf(context, sandbox.service).provider.capabilities;
+  const keptMs = requireAtMost(
+    "retention_ms",
+    retentionMs ?? Math.min(habitsOf(sandbox).retention_ms, maxRetentionMs),
+    maxRetentionMs,
+  );
+  const { max_lifetime_ms } = (await readKey(context.store.db, "id", sandbox.key_id)).policy;
+  const nowMs = context.nowMs();
+  const expiresAtMs = Math.min(nowMs + keptMs, sandbox.created_at_ms + (max_lifetime_ms ?? Number.POSITIVE_INFINITY));
+  const leftMs =
+    sandbox.left_ms ?? (nowMs < sandbox.expires_at_ms ? sandbox.expires_at_ms - nowMs : habitsOf(sandbox).lifetime_ms);
+  return { reason: sandbox.state_reason === "stopped" ? "stopped" : reason, expiresAtMs, leftMs };
+}
+
+export async function planRest(
+  context: Context,
+  sandbox: Sandbox,
+  reason: "requested" | "stopped",
+  { retention_ms, to_disk }: PauseRequest,
+): Promise<Plan<Reading, SandboxInfo>> {
+  requireSession(requireLive(context, sandbox));
+  const { provider } = serviceOf(context, sandbox.service);
+  const renewal = planRenewal(context, sandbox, { rest: await restOf(context, sandbox, reason, retention_ms) });
+  return {
+    ...renewal,
+    isEnding: !isHeld(sandbox),
+    async follow() {
+      await renewal.follow();
+      if (to_disk) await provider.saveToDisk(sandbox.id);
+      await context.store.flush();
+    },
+    async revise() {
+      return describe(context, (await findSandbox(context.store.db, sandbox.id)) ?? sandbox);
+    },
+  };
+}
+
+export async function planResume(
+  context: Context,
+  sandbox: Sandbox,
+  changes: ResumeRequest,
+): Promise<Plan<Reading, SandboxInfo>> {
+  requireSession(requireLive(context, sandbox));
+  const key = await requireWithinKey(context, sandbox, changes);
+  const nowMs = context.nowMs();
+  const roomMs = sandbox.created_at_ms + (key.policy.max_lifetime_ms ?? Number.POSITIVE_INFINITY) - nowMs;
+  const leftMs = sandbox.left_ms ?? (nowMs < sandbox.expires_at_ms ? undefined : habitsOf(sandbox).lifetime_ms);
+  const lifetime_ms = changes.lifetime_ms ?? (leftMs && Math.max(Math.min(leftMs, roomMs), 1));
+  const renewal = planRenewal(context, sandbox, { ...changes, lifetime_ms, wakes: true });
+  return {
+    ...renewal,
+    // It is brought into memory first, so that the meter starts only once it can run.
+    run: () => serviceOf(context, sandbox.service).provider.load(sandbox.id).then(renewal.run),
+    async commit(tx: Db, reading: Reading) {
+      const { data } = await renewal.commit(tx, reading);
+      if (data.state === "running") return { data };
+      // Undone as a whole, so that it keeps its time of retention.
+      throw new CorralError("sandbox_paused", whyPaused(sandbox.id, data.state_reason));
+    },
+  };
+}
+
+async function wake(context: Context, id: string): Promise<void> {
+  const sandbox = await findSandbox(context.store.db, id);
+  if (sandbox?.state_reason !== "idle") return;
+  await serviceOf(context, sandbox.service).provider.load(id);
+  await carryOutRenewal(context, sandbox, { wakes: true });
+}
+
+/** Runs `work` with the sandbox awake, and keeps it from falling asleep meanwhile. */
+export async function whileAwake<Result>(
+  context: Context,
+  { id }: Sandbox,
+  work: () => Promise<Result>,
+): Promise<Result> {
+  const { callsInside, turns, store } = context;
+  callsInside.set(id, (callsInside.get(id) ?? 0) + 1);
+  try {
+    if (turns.isBusy(id) || (await findSandbox(store.db, id))?.state_reason === "idle") {
+      await turns.take(id, () => wake(context, id));
+      const now = await findSandbox(store.db, id);
+      if (now) requireRunning(context, now);
+    }
+    return await work();
+  } finally {
+    const left = (callsInside.get(id) ?? 1) - 1;
+    if (left > 0) callsInside.set(id, left);
+    else callsInside.delete(id);
+  }
+}
+
+export async function isDrowsy(context: Context, { id, service }: Pick<Sandbox, "id" | "service">, afterMs: number) {
+  const condition = await serviceOf(context, service).provider.condition(id);
+  return condition !== undefined && !context.callsInside.has(id) && context.nowMs() - condition.activeAtMs >= afterMs;
+}
+
+/** The caller has the sandbox's turn. Its lifetime goes on running. */
+export async function sleepIfIdle(context: Context, sandbox: Sandbox): Promise<void> {
+  const { state, auto_sleep_ms, expires_at_ms } = sandbox;
+  if (state !== "running" || !auto_sleep_ms || !(await isDrowsy(context, sandbox, auto_sleep_ms))) return;
+  await carryOutRenewal(context, sandbox, { rest: { reason: "idle", expiresAtMs: expires_at_ms, leftMs: null } });
+}
+
+/** What the two calls that replace a sandbox's insides share. It stays running, paused or stopped, as it was. */
+export function planReplacement(
+  context: Context,
+  sandbox: Sandbox,
+  replace: () => Promise<void>,
+): Plan<Reading, SandboxInfo> {
+  requireSession(requireLive(context, sandbox));
+  const renewal = planRenewal(context, sandbox);
+  return {
+    ...renewal,
+    async run() {
+      await replace();
+      if (sandbox.state === "running") await serviceOf(context, sandbox.service).provider.load(sandbox.id);
+      return readMeter(context, sandbox);
+    },
+  };
+}

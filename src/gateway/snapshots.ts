@@ -1,0 +1,169 @@
+import { closeTab, type Db, type Key, openTab, readKey, readTab, renewSlice } from "../billing/index.ts";
+import { CorralError } from "../contract/errors.ts";
+import { newId } from "../contract/ids.ts";
+import type { RollbackRequest, SnapshotInfo, SnapshotRequest } from "../contract/state.ts";
+import { MIB, toCents } from "../contract/units.ts";
+import { tariffFor } from "../pricing/prices.ts";
+import {
+  deleteSnapshot,
+  findNamedSnapshot,
+  findSnapshot,
+  type Heritage,
+  habitsOf,
+  heritageOf,
+  insertSnapshot,
+  nameTaken,
+  requireAtMost,
+  type Sandbox,
+  type Snapshot,
+  snapshotIds,
+  snapshotTotalsOf,
+} from "../sandboxes/index.ts";
+import { type Context, momentFor, serviceOf } from "./context.ts";
+import { callerForTimers, requireLive, requireSession } from "./lookup.ts";
+import { type Plan, perform } from "./path.ts";
+import { planReplacement } from "./pausing.ts";
+import { requireStorage } from "./policy.ts";
+import { FREE } from "./price.ts";
+
+const MAX_SNAPSHOTS = 1000;
+
+/** By its id, or by its name among the key's own. To all but the owner, another key's looks like one that never was. */
+export async function ownSnapshot(context: Context, key: Key, reference: string): Promise<Snapshot> {
+  const { db } = context.store;
+  const byId = await findSnapshot(db, reference);
+  const snapshot =
+    byId && (byId.key_id === key.id || key.is_owner) ? byId : await findNamedSnapshot(db, key.id, reference);
+  if (snapshot && context.nowMs() < snapshot.expires_at_ms) return snapshot;
+  throw new CorralError(
+    "snapshot_not_found",
+    `This key has no snapshot ${reference}. List the snapshots to see what it has.`,
+  );
+}
+
+export async function describeSnapshot(db: Db, snapshot: Snapshot): Promise<SnapshotInfo> {
+  const { id, name, key_name, sandbox_id, size_bytes } = snapshot;
+  const { template, isolation, vcpus, memory_mib, disk_mib }: Heritage = JSON.parse(snapshot.heritage);
+  const tab = await readTab(db, id);
+  return {
+    ...{ snapshot_id: id, name, key_name, sandbox_id, has_memory: snapshot.has_memory === 1, size_bytes },
+    ...{ template, isolation, vcpus, memory_mib, disk_mib },
+    created_at: new Date(snapshot.created_at_ms).toISOString(),
+    expires_at: new Date(snapshot.expires_at_ms).toISOString(),
+    ...{ cost_cents: toCents(tab.charged_micros), unbilled_cents: toCents(tab.unbilled_micros) },
+  };
+}
+
+/** A snapshot is billed as a session that is always paused. */
+function readingOf(context: Context, { service, size_bytes }: Snapshot) {
+  return { ...momentFor(context, service), cpuUs: 0, awakeMs: 0, diskBytes: size_bytes };
+}
+
+async function tick(context: Context, tx: Db, snapshot: Snapshot): Promise<void> {
+  await renewSlice(tx, snapshot.id, readingOf(context, snapshot), {
+    expiresAtMs: snapshot.expires_at_ms,
+    mayRun: false,
+  });
+}
+
+export async function planSnapshot(context: Context, sandbox: Sandbox, request: SnapshotRequest) {
+  requireSession(requireLive(context, sandbox));
+  const { key_id, key_name, service } = sandbox;
+  const { provider, prices } = serviceOf(context, service);
+  const { db } = context.store;
+  const { maxRetentionMs } = provider.capabilities;
+  const { name = null, retention_ms = Math.min(habitsOf(sandbox).retention_ms, maxRetentionMs) } = request;
+  requireAtMost("retention_ms", retention_ms, maxRetentionMs);
+  if (name !== null && (await findNamedSnapshot(db, key_id, name))) throw nameTaken(name);
+  if ((await snapshotTotalsOf(db, key_id)).count >= MAX_SNAPSHOTS) {
+    throw new CorralError("quota_exceeded", `A key keeps at most ${MAX_SNAPSHOTS} snapshots. Delete one first.`);
+  }
+  const key = await readKey(db, "id", key_id);
+  await requireStorage(db, key, Math.ceil((await provider.meter(sandbox.id)).diskBytes / MIB));
+  const id = newId("snap_");
+  const forget = async () => void context.snapshotsUnderWay.delete(id);
+  return {
+    service,
+    price: { ...FREE, terms: `Then ${toCents(prices.storageGibMonthMicros)} cents per GiB-month while it is kept.` },
+    detail: name ?? id,
+    run() {
+      context.snapshotsUnderWay.add(id);
+      return provider.snapshot(sandbox.id, { id, withMemory: !request.files_only, toKeep: true });
+    },
+    async commit(tx, { hasMemory, sizeBytes }) {
+      await requireStorage(tx, key, Math.ceil(sizeBytes / MIB));
+      const nowMs = context.nowMs();
+      const row = {
+        ...{ id, key_id, name, service, sandbox_id: sandbox.id, heritage: JSON.stringify(heritageOf(sandbox)) },
+        ...{
+          has_memory: hasMemory ? 1 : 0,
+          size_bytes: sizeBytes,
+          created_at_ms: nowMs,
+          expires_at_ms: nowMs + retention_ms,
+        },
+      };
+      await insertSnapshot(tx, row);
+      const tariff = tariffFor(prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
+      await openTab(tx, { sandboxId: id, keyId: key_id, service, tariff, maxCostMicros: null }, nowMs);
+      await tick(context, tx, { ...row, key_name });
+      return { data: await describeSnapshot(tx, { ...row, key_name }) };
+    },
+    follow: () => forget().then(() => context.store.flush()),
+    undo: () => provider.removeSnapshot(id).finally(forget),
+  } satisfies Plan<{ hasMemory: boolean; sizeBytes: number }, SnapshotInfo>;
+}
+
+export function planDeletion(context: Context, snapshot: Snapshot): Plan<void, SnapshotInfo> {
+  const { id, service, key_id, name } = snapshot;
+  return {
+    ...{ service, keyId: key_id, isEnding: true, price: FREE, detail: name ?? id, run: async () => {} },
+    async commit(tx) {
+      const isThere = await findSnapshot(tx, id);
+      const settledMicros = isThere ? await closeTab(tx, id, readingOf(context, snapshot)) : 0;
+      await deleteSnapshot(tx, id);
+      return { data: await describeSnapshot(tx, snapshot), settledMicros };
+    },
+    follow: () => serviceOf(context, service).provider.removeSnapshot(id),
+  };
+}
+
+export async function planRollback(context: Context, caller: Key, sandbox: Sandbox, request: RollbackRequest) {
+  const snapshot = await ownSnapshot(context, caller, request.snapshot);
+  const { vcpus, memory_mib, disk_mib, isolation }: Heritage = JSON.parse(snapshot.heritage);
+  const differs = Object.entries({ vcpus, memory_mib, disk_mib, isolation }).find(
+    ([field, value]) => sandbox[field as keyof Sandbox] !== value,
+  );
+  if (differs) {
+    const message = `The snapshot has ${differs[0]} ${differs[1]}, unlike this sandbox. Create a new one from it instead.`;
+    throw new CorralError("invalid_request", message);
+  }
+  const from = { id: snapshot.id, withMemory: !request.files_only && sandbox.state_reason !== "stopped" };
+  const { provider } = serviceOf(context, sandbox.service);
+  return { ...planReplacement(context, sandbox, () => provider.rollBack(sandbox.id, from)), detail: request.snapshot };
+}
+
+/** Of `dueIds`, those of snapshots get a tick of their meter. Those past their time are deleted. */
+export async function attendToSnapshots(context: Context, dueIds: string[]): Promise<void> {
+  const { db } = context.store;
+  for (const id of new Set([...dueIds, ...(await snapshotIds(db, context.nowMs()))])) {
+    const snapshot = await findSnapshot(db, id);
+    if (!snapshot) continue;
+    if (context.nowMs() < snapshot.expires_at_ms) {
+      await context.store.transact(async (tx) => (await findSnapshot(tx, id)) && tick(context, tx, snapshot));
+    } else {
+      const plan = async () => planDeletion(context, snapshot);
+      const caller = await callerForTimers(context, snapshot.key_id);
+      await perform(context, { caller, action: "snapshot-expire", sandboxId: undefined, terms: {}, plan });
+    }
+  }
+}
+
+/** Removes the files of those that a dead server left unrecorded. */
+export async function sweepSnapshots(context: Context): Promise<void> {
+  for (const { provider } of context.services.values()) {
+    for (const id of await provider.snapshotIds()) {
+      const isWanted = context.snapshotsUnderWay.has(id) || (await findSnapshot(context.store.db, id));
+      if (!isWanted) await provider.removeSnapshot(id);
+    }
+  }
+}

@@ -1,0 +1,59 @@
+/** How a session rests, and what it hands down to its forks and snapshots. */
+import { CorralError } from "../contract/errors.ts";
+import type { CreateParams } from "../contract/sandboxes.ts";
+import type { SandboxRow } from "../store/schema.ts";
+
+export type Habits = Required<Pick<CreateParams, "lifetime_ms" | "on_timeout" | "retention_ms">>;
+
+export const habitsOf = (sandbox: SandboxRow): Habits => JSON.parse(sandbox.habits);
+
+const RESTS = ["requested", "stopped", "timeout", "idle"] as const;
+
+/** A pause that only a caller ends, unlike one for budget or for a key. */
+export interface Rest {
+  reason: (typeof RESTS)[number];
+  expiresAtMs: number;
+  leftMs: number | null;
+}
+
+export const isHeld = (sandbox: SandboxRow): boolean => RESTS.some((reason) => reason === sandbox.state_reason);
+
+/** Whether passing `expires_at_ms` pauses it, rather than ending it. */
+export const pausesOnTimeout = (sandbox: SandboxRow): boolean =>
+  sandbox.left_ms === null && habitsOf(sandbox).on_timeout === "pause";
+
+export type Heritage = Required<
+  Pick<CreateParams, "template" | "isolation" | "vcpus" | "memory_mib" | "disk_mib" | "network" | "secrets" | "env">
+>;
+
+export function heritageOf({
+  template,
+  isolation,
+  vcpus,
+  memory_mib,
+  disk_mib,
+  network,
+  secrets,
+  env,
+}: SandboxRow): Heritage {
+  const parsed = { network: JSON.parse(network), secrets: JSON.parse(secrets), env: JSON.parse(env) };
+  return { template, isolation, vcpus, memory_mib, disk_mib, ...parsed };
+}
+
+/** A disk fixes its image and its size, and a memory the rest of the shape. All else may be changed. */
+export function inherit(heritage: Heritage, params: CreateParams, withMemory: boolean): CreateParams {
+  const asked = { ...params, template: params.template ?? params.image, image: undefined };
+  const fixed = [
+    "template",
+    "isolation",
+    "disk_mib",
+    ...(withMemory ? (["vcpus", "memory_mib"] as const) : []),
+  ] as const;
+  const changed = fixed.find((field) => (asked[field] ?? heritage[field]) !== heritage[field]);
+  if (changed) {
+    const way = changed === "vcpus" || changed === "memory_mib" ? ", or take only its files" : "";
+    throw new CorralError("invalid_request", `The snapshot has ${changed} ${heritage[changed]}. Leave that out${way}.`);
+  }
+  const given = Object.entries(asked).filter(([, value]) => value !== undefined);
+  return { ...heritage, ...Object.fromEntries(given), env: { ...heritage.env, ...params.env } };
+}

@@ -1,0 +1,283 @@
+import { existsSync, mkdirSync, renameSync, rmSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import pLimit from "p-limit";
+import { CorralError, messageOf } from "../../contract/errors.ts";
+import { type BoxRecord, type Runtime, writeRecord } from "../box-record.ts";
+import { Cgroup } from "../cgroup.ts";
+import { DISK_FILE, diskUsageBytes } from "../disk.ts";
+import { Run } from "../run.ts";
+import type { BoxSettings } from "../settings.ts";
+import { checkImage, imageBytes, linkImage, MEMORY_DIR, MEMORY_DRAFT, sealImage } from "./memory-image.ts";
+import { copyStandIns, lineageOf, type Origin, unpack } from "./snapshots.ts";
+import { Standstill } from "./standstill.ts";
+import { copyDisk, saveFailure, syncToDisk } from "./tools.ts";
+
+const ROLLBACK_DRAFT = "rollback.new";
+
+export interface Watcher {
+  /** A new run, which has no lease yet. */
+  onRun(run: Run): void;
+  /** The run has gone, or `isSaving` has changed. */
+  onChange(): void;
+}
+
+/**
+ * What a sandbox is made of: a disk, and a memory that is running, saved beside the disk, or gone. Changes take turns.
+ * A saved memory goes with the disk as it then was, so it is deleted as soon as a guest has run on that disk.
+ */
+export class Body {
+  readonly cgroup: Cgroup;
+  run: Run | undefined;
+  /** gVisor must then be thawed, whatever the lease says. The guest itself is held still. */
+  isSaving = false;
+  readonly #settings: BoxSettings;
+  readonly #watcher: Watcher;
+  readonly #turns = pLimit(1);
+  #ending: CorralError | undefined;
+  /** Of control groups that it no longer has. */
+  #pastCpuUs = 0;
+
+  constructor(
+    settings: BoxSettings,
+    public dir: string,
+    readonly record: BoxRecord,
+    watcher: Watcher,
+  ) {
+    this.#settings = settings;
+    this.#watcher = watcher;
+    this.cgroup = new Cgroup(record.cgroup);
+  }
+
+  get isBusy(): boolean {
+    return this.#turns.activeCount + this.#turns.pendingCount > 0;
+  }
+
+  get hasSavedMemory(): boolean {
+    return existsSync(this.#path(MEMORY_DIR));
+  }
+
+  cpuUs(): number {
+    return this.#pastCpuUs + (this.cgroup.exists ? this.cgroup.cpuUs() : 0);
+  }
+
+  diskBytes(): number {
+    return diskUsageBytes(this.dir) + (this.run ? 0 : imageBytes(this.#path(MEMORY_DIR)));
+  }
+
+  change(changes: Partial<BoxRecord>): void {
+    try {
+      writeRecord(this.dir, Object.assign(this.record, changes));
+    } catch (err) {
+      this.#settings.log.error({ err, dir: this.dir }, "cannot save a sandbox's record");
+    }
+  }
+
+  /** Takes over what an earlier server left, and undoes a save that it did not finish. */
+  async adopt(): Promise<void> {
+    const { dir, record } = this;
+    const run = record.booted ? await Run.adopt(this.#settings, dir, record).catch(() => undefined) : undefined;
+    if (run && Standstill.isMarked(dir)) {
+      run.setFrozen(false);
+      await new Standstill(dir, record.runtime).recover();
+    }
+    this.#delete(MEMORY_DRAFT, ROLLBACK_DRAFT, ...(run ? [MEMORY_DIR] : []));
+    if (run) this.#attend(run);
+    else if (record.booted && this.hasSavedMemory) this.change({ booted: false });
+    else if (record.booted) this.#noteCrash("it stopped while the server was down, as at a reboot of the host");
+  }
+
+  /** Has it running: from its saved memory if that can be used, and otherwise from its files. */
+  load(isFirst = false): Promise<Run> {
+    return this.#inTurn(async () => {
+      if (this.run) return this.run;
+      // Whatever survived its keeper, frozen, still holds the disk.
+      await this.#removeCgroup();
+      Standstill.unmark(this.dir);
+      const restored = this.hasSavedMemory ? await this.#restore() : undefined;
+      const run = restored instanceof Run ? restored : await this.#boot(this.#newRuntime(), isFirst ? "new" : "files");
+      this.change({ booted: true, needsSystemReset: false });
+      this.#delete(MEMORY_DIR);
+      if (typeof restored === "string") this.change({ crashes: this.record.crashes + 1, lastCrash: restored });
+      return this.#attend(run);
+    });
+  }
+
+  /** Moves its memory to the disk, unless `isWanted` has turned false by its turn. A failure leaves it as it was. */
+  saveAndUnload(isWanted: () => boolean, interruption: CorralError): Promise<void> {
+    return this.#inTurn(async () => {
+      if (!this.run || !isWanted()) return;
+      await this.#holdingStill(async (still) => {
+        await this.#saveMemory(still, true);
+        await still.withDiskSettled(() => syncToDisk(this.#path(DISK_FILE)));
+        renameSync(this.#path(MEMORY_DRAFT), this.#path(MEMORY_DIR));
+        await syncToDisk(this.dir);
+        await this.#unload(interruption);
+      });
+    });
+  }
+
+  /** Copies it as it is at one instant into `dir`. It goes on as it was. */
+  copyInto(dir: string, { withMemory, toKeep }: { withMemory: boolean; toKeep: boolean }): Promise<BoxRecord> {
+    return this.#inTurn(async () => {
+      const copy = () => copyDisk(this.#path(DISK_FILE), join(dir, DISK_FILE));
+      this.#settings.requireDisk(this.diskBytes());
+      if (this.run) {
+        await this.#holdingStill(async (still) => {
+          if (withMemory) await this.#saveMemory(still, toKeep);
+          await still.withDiskSettled(copy);
+          if (withMemory) renameSync(this.#path(MEMORY_DRAFT), join(dir, MEMORY_DIR));
+        });
+      } else {
+        await this.#removeCgroup();
+        if (withMemory && this.hasSavedMemory) linkImage(this.#path(MEMORY_DIR), join(dir, MEMORY_DIR));
+        await copy().catch((cause: unknown) => Promise.reject(saveFailure(cause)));
+      }
+      copyStandIns(this.dir, dir);
+      return { ...this.record };
+    });
+  }
+
+  /** Ends its processes and drops its memory. With `imageDir`, its system is to be that image's again. */
+  stop(interruption: CorralError, imageDir?: string): Promise<void> {
+    return this.#inTurn(async () => {
+      await this.#unload(interruption);
+      this.#delete(MEMORY_DIR);
+      if (imageDir) this.change({ imageDir, needsSystemReset: true, configured: [] });
+    });
+  }
+
+  /** Nothing of its own is touched until the snapshot's copy is whole. */
+  rollBack(origin: Origin, interruption: CorralError): Promise<void> {
+    return this.#inTurn(async () => {
+      const lineage = lineageOf(origin.dir);
+      const draft = this.#path(ROLLBACK_DRAFT);
+      try {
+        this.#settings.requireDisk(diskUsageBytes(origin.dir));
+        mkdirSync(draft);
+        await unpack(origin, draft);
+        await syncToDisk(join(draft, DISK_FILE));
+        await this.#unload(interruption);
+        this.#delete(MEMORY_DIR);
+        renameSync(join(draft, DISK_FILE), this.#path(DISK_FILE));
+        this.change(lineage);
+        if (existsSync(join(draft, MEMORY_DIR))) renameSync(join(draft, MEMORY_DIR), this.#path(MEMORY_DIR));
+      } catch (cause) {
+        throw saveFailure(cause);
+      } finally {
+        this.#delete(ROLLBACK_DRAFT);
+      }
+    });
+  }
+
+  /** A change that is under way finishes first, since a disk that it has frozen could not be unmounted. */
+  async destroy(ending: CorralError): Promise<void> {
+    this.#ending = ending;
+    if (this.isBusy) {
+      this.run?.link.close(ending);
+      await this.#turns(() => {});
+    }
+    const { run } = this;
+    this.run = undefined;
+    await run?.end(ending);
+    await this.cgroup.remove();
+    await rm(this.dir, { recursive: true, force: true });
+  }
+
+  #inTurn<Result>(change: () => Promise<Result>): Promise<Result> {
+    return this.#turns(() => (this.#ending ? Promise.reject(this.#ending) : change()));
+  }
+
+  #path(name: string): string {
+    return join(this.dir, name);
+  }
+
+  #delete(...names: string[]): void {
+    for (const name of names) rmSync(this.#path(name), { recursive: true, force: true });
+  }
+
+  #newRuntime(): Runtime {
+    const { runscPath, guestDir, trustLayerFor } = this.#settings;
+    return { runscPath, guestDir, trustDir: trustLayerFor(this.record.imageDir), token: this.record.runtime.token };
+  }
+
+  #boot(runtime: Runtime, from: "new" | "files" | "memory"): Promise<Run> {
+    this.record.runtime = runtime;
+    return Run.boot(this.#settings, this.dir, this.record, from);
+  }
+
+  /** The run, or why the memory is lost. */
+  async #restore(): Promise<Run | string> {
+    const runtime = await checkImage(this.#path(MEMORY_DIR), this.#settings.runscPath);
+    if (typeof runtime === "string") return runtime;
+    // Twice, so that a passing fault of the host's does not cost the memory.
+    return this.#boot(runtime, "memory")
+      .catch(() => this.#boot(runtime, "memory"))
+      .catch((error: unknown) => `its saved memory could not be restored (${messageOf(error).slice(0, 300)})`);
+  }
+
+  async #saveMemory(still: Standstill, toKeep: boolean): Promise<void> {
+    this.#settings.requireDisk(this.cgroup.heldMemoryBytes());
+    await still.saveMemory();
+    await sealImage(this.#path(MEMORY_DRAFT), this.record.runtime, toKeep);
+  }
+
+  async #holdingStill(work: (still: Standstill) => Promise<void>): Promise<void> {
+    const { run } = this;
+    const still = new Standstill(this.dir, this.record.runtime);
+    this.isSaving = true;
+    this.#watcher.onChange();
+    try {
+      await still.begin();
+      await work(still);
+    } catch (cause) {
+      // A run that is still there is the truth, whatever was saved.
+      if (this.run) this.#delete(MEMORY_DIR);
+      throw saveFailure(cause);
+    } finally {
+      this.#delete(MEMORY_DRAFT);
+      if (this.run && this.run === run) await still.end().catch(() => still.recover());
+      this.isSaving = false;
+      this.#watcher.onChange();
+    }
+  }
+
+  async #unload(interruption: CorralError): Promise<void> {
+    const { run } = this;
+    this.run = undefined;
+    this.#watcher.onChange();
+    await run?.end(interruption);
+    this.change({ booted: false });
+    await this.#removeCgroup();
+  }
+
+  async #removeCgroup(): Promise<void> {
+    const cpuUs = this.cpuUs();
+    await this.cgroup.remove();
+    this.#pastCpuUs = cpuUs;
+  }
+
+  #attend(run: Run): Run {
+    this.run = run;
+    void run.keeper.gone.then(() => this.#onDeath(run));
+    this.#watcher.onRun(run);
+    return run;
+  }
+
+  #onDeath(run: Run): void {
+    if (this.run !== run) return;
+    this.run = undefined;
+    const cause = run.causeOfDeath();
+    const message =
+      `The sandbox died because ${cause}. Its processes and /tmp are lost; its other files are kept, ` +
+      "and it starts again at the next call.";
+    void run.end(new CorralError("sandbox_crashed", message));
+    this.#noteCrash(cause);
+    this.#watcher.onChange();
+  }
+
+  #noteCrash(cause: string): void {
+    this.#settings.log.warn({ dir: this.dir, cause }, "a sandbox died");
+    this.change({ crashes: this.record.crashes + 1, lastCrash: cause, booted: false });
+  }
+}

@@ -1,0 +1,85 @@
+/** A folder that holds a guest's memory as gVisor saved it, and a manifest that says whether it can be used. */
+import {
+  createReadStream,
+  existsSync,
+  linkSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { join } from "node:path";
+import { crc32 } from "node:zlib";
+import { LRUCache } from "lru-cache";
+import { MIB } from "../../contract/units.ts";
+import type { Runtime } from "../box-record.ts";
+import { syncToDisk } from "./tools.ts";
+
+export const MEMORY_DIR = "memory";
+export const MEMORY_DRAFT = "memory.new";
+const MANIFEST = "manifest.json";
+
+interface Manifest {
+  format: 1;
+  /** The saved processes have these very files open, and the init knows this token. */
+  runtime: Runtime;
+  runscChecksum: number;
+  /** CRC-32 by file name. Empty for an image that is used at once and never stored. */
+  checksums: Record<string, number>;
+}
+
+async function checksumOf(path: string): Promise<number> {
+  let checksum = 0;
+  for await (const piece of createReadStream(path, { highWaterMark: MIB })) checksum = crc32(piece, checksum);
+  return checksum;
+}
+
+/** A program may be replaced where it lies, so its time is part of the key. */
+const programChecksums = new LRUCache<string, number, string>({
+  max: 10,
+  fetchMethod: (_key, _stale, { context: path }) => checksumOf(path),
+});
+const checksumOfProgram = (path: string) =>
+  programChecksums.forceFetch(`${statSync(path).ctimeMs} ${path}`, { context: path });
+
+/** Makes a finished checkpoint an image. One that is `toKeep` gets checksums and is on the disk when this resolves. */
+export async function sealImage(dir: string, runtime: Runtime, toKeep: boolean): Promise<void> {
+  const names = toKeep ? readdirSync(dir) : [];
+  const sums = Promise.all(names.map(async (name) => [name, await checksumOf(join(dir, name))]));
+  const [checksums] = await Promise.all([sums, syncToDisk(...names.map((name) => join(dir, name)))]);
+  const runscChecksum = await checksumOfProgram(runtime.runscPath);
+  const manifest: Manifest = { format: 1, runtime, runscChecksum, checksums: Object.fromEntries(checksums) };
+  writeFileSync(join(dir, MANIFEST), JSON.stringify(manifest));
+  if (toKeep) await syncToDisk(join(dir, MANIFEST), dir);
+}
+
+/** What to restore it with, or why it cannot be restored. */
+export async function checkImage(dir: string, runscPath: string): Promise<Runtime | string> {
+  try {
+    const { format, runtime, runscChecksum, checksums }: Manifest = JSON.parse(
+      readFileSync(join(dir, MANIFEST), "utf8"),
+    );
+    const isUsable = format === 1 && [runtime.guestDir, runtime.trustDir].every((path) => existsSync(path));
+    if (!isUsable || runscChecksum !== (await checksumOfProgram(runscPath))) {
+      return "its memory was saved by another version of the runtime";
+    }
+    for (const [name, checksum] of Object.entries(checksums)) {
+      if (checksum !== (await checksumOf(join(dir, name)))) throw new Error(name);
+    }
+    return { ...runtime, runscPath };
+  } catch {
+    return "its saved memory is damaged";
+  }
+}
+
+/** An image never changes, so any number of sandboxes can share its files. */
+export function linkImage(from: string, to: string): void {
+  mkdirSync(to);
+  for (const name of readdirSync(from)) linkSync(join(from, name), join(to, name));
+}
+
+export function imageBytes(dir: string): number {
+  const names = existsSync(dir) ? readdirSync(dir) : [];
+  return names.reduce((sum, name) => sum + (statSync(join(dir, name), { throwIfNoEntry: false })?.size ?? 0), 0);
+}

@@ -1,0 +1,85 @@
+/** Snapshots on this machine: a folder each, with a disk, perhaps a memory image, and a manifest. They never change. */
+import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import { CorralError } from "../../contract/errors.ts";
+import { STAND_INS_FILE } from "../../gate/gates.ts";
+import type { BoxRecord } from "../box-record.ts";
+import { DISK_FILE, diskUsageBytes } from "../disk.ts";
+import { imageBytes, linkImage, MEMORY_DIR } from "./memory-image.ts";
+import { copyDisk, syncToDisk } from "./tools.ts";
+
+const MANIFEST = "snapshot.json";
+const DRAFT = ".new";
+
+/** What a disk's contents depend on. */
+export type Lineage = Pick<BoxRecord, "disk" | "imageDir" | "configured" | "needsSystemReset">;
+
+export interface Origin {
+  dir: string;
+  withMemory: boolean;
+}
+
+export function lineageOf(dir: string): Lineage {
+  try {
+    const { format, ...lineage } = JSON.parse(readFileSync(join(dir, MANIFEST), "utf8"));
+    if (format === 1 && existsSync(join(dir, DISK_FILE))) return lineage;
+  } catch {
+    // Reported below.
+  }
+  throw new CorralError(
+    "snapshot_not_found",
+    "The snapshot's files are damaged or no longer on this machine. Delete it.",
+  );
+}
+
+/** The guest's programs remember the addresses that the gate gave them. */
+export function copyStandIns(from: string, to: string): void {
+  if (existsSync(join(from, STAND_INS_FILE))) copyFileSync(join(from, STAND_INS_FILE), join(to, STAND_INS_FILE));
+}
+
+/** Lays a snapshot's disk and memory out in a folder that has neither. */
+export async function unpack({ dir, withMemory }: Origin, into: string): Promise<void> {
+  if (withMemory && existsSync(join(dir, MEMORY_DIR))) {
+    linkImage(join(dir, MEMORY_DIR), join(into, MEMORY_DIR));
+    copyStandIns(dir, into);
+  }
+  await copyDisk(join(dir, DISK_FILE), join(into, DISK_FILE));
+}
+
+export class Snapshots {
+  constructor(readonly parent: string) {
+    mkdirSync(parent, { recursive: true, mode: 0o700 });
+  }
+
+  dirOf(id: string): string {
+    return join(this.parent, id);
+  }
+
+  /** Unfinished ones too. */
+  ids(): string[] {
+    return readdirSync(this.parent).map((name) => name.replace(DRAFT, ""));
+  }
+
+  /** It appears whole or not at all. */
+  async make(id: string, toKeep: boolean, fill: (dir: string) => Promise<Lineage>) {
+    const [dir, draft] = [this.dirOf(id), this.dirOf(id + DRAFT)];
+    try {
+      mkdirSync(draft);
+      const { disk, imageDir, configured, needsSystemReset } = await fill(draft);
+      writeFileSync(join(draft, MANIFEST), JSON.stringify({ format: 1, disk, imageDir, configured, needsSystemReset }));
+      if (toKeep) await syncToDisk(join(draft, MANIFEST), join(draft, DISK_FILE), draft);
+      renameSync(draft, dir);
+      if (toKeep) await syncToDisk(this.parent);
+    } catch (error) {
+      await this.remove(id);
+      throw error;
+    }
+    const memoryBytes = imageBytes(join(dir, MEMORY_DIR));
+    return { hasMemory: memoryBytes > 0, sizeBytes: diskUsageBytes(dir) + memoryBytes };
+  }
+
+  async remove(id: string): Promise<void> {
+    for (const name of [id, id + DRAFT]) await rm(this.dirOf(name), { recursive: true, force: true });
+  }
+}

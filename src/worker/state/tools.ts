@@ -1,0 +1,49 @@
+/** Programs of the host that work on a sandbox's saved state. */
+import { execFile } from "node:child_process";
+import { open } from "node:fs/promises";
+import { CorralError } from "../../contract/errors.ts";
+import { HOST_PATH } from "../keeper.ts";
+
+const TIMEOUT_MS = 30 * 60_000;
+
+/** Fails with what the program said. */
+export function runTool(program: string, args: string[]): Promise<void> {
+  const options = { env: { PATH: HOST_PATH }, timeout: TIMEOUT_MS, killSignal: "SIGKILL" as const };
+  return new Promise((resolve, reject) => {
+    execFile(program, args, options, (error, _stdout, stderr) => {
+      if (error) reject(new Error(stderr.trim() || error.message));
+      else resolve();
+    });
+  });
+}
+
+/** Shares blocks where the host's file system can, and keeps holes where it cannot. */
+export const copyDisk = (from: string, to: string): Promise<void> =>
+  runTool("cp", ["--reflink=auto", "--sparse=auto", "--", from, to]);
+
+/** Of files or folders. */
+export async function syncToDisk(...paths: string[]): Promise<void> {
+  const sync = async (path: string) => {
+    const file = await open(path, "r");
+    await file.sync().finally(() => file.close());
+  };
+  await Promise.all(paths.map(sync));
+}
+
+/** Says why a save failed, in the caller's terms. */
+export function saveFailure(cause: unknown): CorralError {
+  if (cause instanceof CorralError) return cause;
+  const said = String((cause as Error).message);
+  if (/no space left|ENOSPC/i.test(said)) {
+    return new CorralError("disk_full", "The host's disk has no room to save the sandbox. Nothing was lost.", {
+      cause,
+    });
+  }
+  const [, deleted] = /dentry\(\\*"(.{1,300}?)\\*"\)\.beforeSave: deleted/.exec(said) ?? [];
+  const because = deleted
+    ? `a process still holds the deleted file ${JSON.stringify(deleted)} open. End that process, keep such files in /tmp, or save only the files`
+    : `the runtime failed (${said.slice(0, 300).replaceAll("\n", "; ")}). Try again, or save only the files`;
+  return new CorralError("save_failed", `The sandbox's memory cannot be saved: ${because}. Nothing was lost.`, {
+    cause,
+  });
+}
