@@ -20,6 +20,8 @@ export interface BoxRecord {
   /** Tells the init's connections from other programs'. It opens nothing outside this sandbox's own link. */
   token: string;
   crashes: number;
+  /** Used by earlier boots, whose control groups are gone. */
+  pastCpuUs?: number;
   lastCrash: string | null;
   /** Whether it was running when this was written, so that a death while no server watched is noticed once. */
   booted: boolean;

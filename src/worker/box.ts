@@ -55,6 +55,7 @@ export class Box {
   /** Why calls are refused, while it is paused and after it has ended. */
   #refusal: CorralError | undefined;
   #awake = { totalMs: 0, countedAtMs: 0, isNow: false };
+  #cpuUs = 0;
   #operations = 0;
   #operationsEver = 0;
   #idleTimer: NodeJS.Timeout | undefined;
@@ -131,8 +132,10 @@ export class Box {
 
   meter(): Meter {
     this.#countAwakeTime();
-    const cpuUs = this.#cgroup.exists ? this.#cgroup.cpuUs() : 0;
-    return { cpuUs, awakeMs: Math.round(this.#awake.totalMs), diskBytes: this.diskBytes() };
+    const cpuUs = (this.#record.pastCpuUs ?? 0) + (this.#cgroup.exists ? this.#cgroup.cpuUs() : 0);
+    // A reading that fell while the control group was being replaced would have its CPU billed again.
+    this.#cpuUs = Math.max(this.#cpuUs, cpuUs);
+    return { cpuUs: this.#cpuUs, awakeMs: Math.round(this.#awake.totalMs), diskBytes: this.diskBytes() };
   }
 
   setCpuShare(share: number): void {
@@ -259,8 +262,10 @@ export class Box {
 
   async #bootAgain(): Promise<Run> {
     try {
+      const pastCpuUs = this.meter().cpuUs;
       // Whatever survived its keeper, frozen, still holds the disk.
       await this.#cgroup.remove();
+      this.#save({ pastCpuUs });
       const run = await Run.boot(this.#settings, this.#dir, this.#record, false);
       this.#save({ booted: true });
       return this.#attend(run);

@@ -137,6 +137,19 @@ test.each([
   expect(await box.info()).toMatchObject({ state: "running", crashes: 1 });
 });
 
+test("CPU that was used before a crash is still billed after the next boot", async () => {
+  const [server, api] = await freshServer();
+  const box = await api.create();
+  await box.sh(["python3", "-c", "sum(range(100_000_000))"]);
+  const usedS = cgroupOf(server.home, box.id).cpuUs() / 1e6;
+  for (const pid of keeperPids(join(server.home, "sandboxes", box.id))) process.kill(pid, "SIGTERM");
+  await until(async () => (await box.info()).crashes === 1, "the crash");
+  await box.sh("true");
+  await box.close();
+  const { items } = await api.ok("GET", `/sandboxes/${box.id}/cost`);
+  expect(items[0].quantity).toBeGreaterThan(usedS * 0.7);
+});
+
 test("after what a reboot does, files are kept; a sandbox whose folder was deleted is reported lost", async () => {
   const [server, api] = await freshServer();
   const [box, deleted] = [await api.create({ files: { note: "kept" } }), await api.create()];
