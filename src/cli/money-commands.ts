@@ -17,7 +17,10 @@ const listOrNone = (text: string, earlier?: string[]) =>
 function expiry(text: string): string {
   const isDate = /^\d{4}-\d\d-\d\d/.test(text);
   const date = new Date(isDate ? text : Date.now() + (/[a-z]$/.test(text) ? duration(text) : Number.NaN));
-  if (date.getUTCFullYear() <= 9999) return date.toISOString();
+  // Date takes the 31st of February for a day in March.
+  const day = text.slice(0, 10);
+  const isReal = !isDate || new Date(day).toJSON()?.startsWith(day);
+  if (isReal && date.getUTCFullYear() <= 9999) return date.toISOString();
   throw new InvalidArgumentError("Give a time from now such as 30d, or a date such as 2027-01-31.");
 }
 

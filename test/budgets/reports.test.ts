@@ -77,6 +77,12 @@ corral account --json`);
   expect((await corral(["keys", "list"])).stdout).toMatch(/worker +revoked +6 cents/);
 });
 
+test("a day that does not exist is no expiry, and a key that has expired is not said to be able to spend", async () => {
+  const create = (day) => corral(["keys", "create", "late", "--expires", day]);
+  expect((await create("2099-02-31")).stderr).toContain("a date such as");
+  expect((await create("2020-01-01")).stderr).toContain("It has expired");
+});
+
 test("an export has every entry, past any page", async () => {
   const agent = await api.withNewKey();
   for (let batch = 0; batch < 11; batch++) await Promise.all(Array.from({ length: 50 }, () => agent.buy("nonsense")));

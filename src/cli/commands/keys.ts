@@ -40,9 +40,12 @@ async function printIssued(issued: IssuedKey, flags: OutputFlags): Promise<void>
   if (flags.env) return printVariables(await serverUrl(), issued.key, flags);
   if (flags.json) return printJson(asJson(issued));
   await print(issued.key);
-  note(
-    `this key is not shown again. It may spend ${issued.remainingCents === null ? "without limit" : `${cents(issued.remainingCents)} now`}`,
-  );
+  const allowance = issued.remainingCents === null ? "without limit" : `${cents(issued.remainingCents)} now`;
+  const standing =
+    issued.state === "expired"
+      ? `It has expired; to extend it: corral keys update ${issued.keyName} --expires 30d`
+      : `It may spend ${allowance}`;
+  note(`this key is not shown again. ${standing}`);
 }
 
 export const create = async (name: string, flags: PolicyFlags): Promise<void> =>
