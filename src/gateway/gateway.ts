@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { describeKey, findKey, type Key, stateOf } from "../billing/index.ts";
+import { describeKey, findKey, type Key } from "../billing/index.ts";
 import type { ServiceList } from "../contract/accounts.ts";
 import type { ExecParams, StartParams } from "../contract/commands.ts";
 import type { Computer } from "../contract/computer.ts";
@@ -26,7 +26,7 @@ import { type Context, serviceOf } from "./context.ts";
 import { collectConnections } from "./egress.ts";
 import { describe, ownSandbox, pageOf, requireOwner, requireRunning, type Scope, scopeOf } from "./lookup.ts";
 import { Pace } from "./pace.ts";
-import { asCorralError, type Call, keepPace, type Plan, perform, requirePolicy, turnAway } from "./path.ts";
+import { asCorralError, type Call, keepPace, type Plan, perform, requireActive, requirePolicy } from "./path.ts";
 import { permits, widerThanKey } from "./policy.ts";
 import { FREE } from "./price.ts";
 import { removeSecretCall, setSecretCall } from "./secrets.ts";
@@ -63,12 +63,7 @@ export class Gateway {
 
   async authenticate(secret: string | undefined): Promise<Key> {
     const key = secret && (await findKey(this.#context.store.db, secret));
-    if (key) {
-      const state = stateOf(key, this.#context.nowMs());
-      if (state === "active") return key;
-      const message = `The key ${key.name} ${state === "revoked" ? "has been revoked" : "has expired"}. Ask the owner for another.`;
-      return turnAway(this.#context, key, new CorralError(`key_${state}`, message));
-    }
+    if (key) return requireActive(this.#context, key);
     const fault = secret ? "This server does not know that API key" : "No API key was sent";
     throw new CorralError("unauthorized", `${fault}. Send "Authorization: Bearer KEY"; \`corral env\` prints one.`);
   }

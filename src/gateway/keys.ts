@@ -3,20 +3,22 @@ import { changeKey, type Db, describeKey, insertKey, type Key, newSecret, readKe
 import { CorralError } from "../contract/errors.ts";
 import { type CreateKeyRequest, NEW_KEY_POLICY, type UpdateKeyRequest } from "../contract/keys.ts";
 import { toMicros } from "../contract/units.ts";
-import { liveSandboxIdsOf } from "../sandboxes/index.ts";
+import { findSandbox, liveSandboxIdsOf } from "../sandboxes/index.ts";
 import type { Context } from "./context.ts";
 import { applyEgress } from "./egress.ts";
 import { requireOwner } from "./lookup.ts";
 import { tickMeter } from "./meter.ts";
 import type { Call } from "./path.ts";
 import { FREE, type Terms } from "./price.ts";
-import { forEachLive, unbusy } from "./timers.ts";
+import { forEachLive } from "./timers.ts";
 
 async function applyToSandboxes(context: Context, name: string): Promise<void> {
   const ids = await liveSandboxIdsOf(context.store.db, (await readKey(context.store.db, "name", name)).id);
   await Promise.all(ids.map((id) => applyEgress(context, id)));
-  // One in the middle of a change is caught by the timers as soon as that is over.
-  await forEachLive(context, unbusy(context, ids), (sandbox) => tickMeter(context, sandbox));
+  // A create can take minutes, so it is not waited for. If its key is dead, the timers pause it once it is over.
+  const started = await Promise.all(ids.map((id) => findSandbox(context.store.db, id)));
+  const startedIds = started.flatMap((sandbox) => (sandbox && sandbox.state !== "creating" ? sandbox.id : []));
+  await forEachLive(context, startedIds, (sandbox) => tickMeter(context, sandbox));
   await context.store.flush();
 }
 

@@ -13,8 +13,10 @@ import {
   type Key,
   keepReceipt,
   OverBudget,
+  readKey,
   readTab,
   recordCall,
+  stateOf,
 } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { newId } from "../contract/ids.ts";
@@ -35,7 +37,7 @@ export interface Plan<Result, Data = Result> {
   action?: string;
   /** Whose sandbox it is, and so whose history and budget, where the owner acts on another key's. */
   keyId?: string;
-  /** It ends a sandbox, so no policy or rate refuses it. */
+  /** Set on a close, which no policy refuses. False if the sandbox has already ended, and then the rate applies. */
   isEnding?: boolean;
   price: Price;
   detail?: string | undefined;
@@ -85,7 +87,7 @@ export function failCall(context: Context, call: CallRecord, error: CorralError)
 }
 
 export function requirePolicy(context: Context, caller: Key, plan: Pick<Plan<unknown>, "service" | "isEnding">): void {
-  if (plan.isEnding || plan.service === "") return;
+  if (plan.isEnding !== undefined || plan.service === "") return;
   const refusal = serviceRefusal(caller, plan.service, serviceOf(context, plan.service).category);
   if (refusal) throw refusal;
 }
@@ -111,6 +113,21 @@ export async function turnAway(context: Context, caller: Key, error: CorralError
   const record = newRecord(context, { caller, action: "request", sandboxId: undefined, terms: {} });
   if (context.pace.shouldRecord(caller.id, record.created_at_ms)) await recordRefusal(context, record, error);
   throw error;
+}
+
+export async function requireActive(context: Context, key: Key): Promise<Key> {
+  const state = stateOf(key, context.nowMs());
+  if (state === "active") return key;
+  const message = `The key ${key.name} ${state === "revoked" ? "has been revoked" : "has expired"}. Ask the owner for another.`;
+  return turnAway(context, key, new CorralError(`key_${state}`, message));
+}
+
+/** For a call that has waited. Its plan shares `caller`, so that is changed in place. */
+async function refreshCaller(context: Context, caller: Key): Promise<void> {
+  const current = await readKey(context.store.db, "id", caller.id);
+  if (current.hash !== caller.hash)
+    throw new CorralError("unauthorized", "That API key has been rotated. Use the new one.");
+  Object.assign(caller, await requireActive(context, current));
 }
 
 /** For requests that only read, and so are not calls. */
@@ -208,11 +225,18 @@ export function perform<Result, Data>(context: Context, call: Call<Result, Data>
   if (terms.idempotencyKey === undefined) return performInTurn(context, call);
   const fingerprint = fingerprintOf([action, call.creates ? null : call.sandboxId, input]);
   const claim = { key_id: caller.id, idempotency_key: terms.idempotencyKey, fingerprint };
+  const turn = `${caller.id} ${terms.idempotencyKey}`;
+  const isTwin = context.turns.isBusy(turn);
   // A twin that arrives meanwhile waits its turn, and then finds the receipt.
-  return context.turns.take(`${caller.id} ${terms.idempotencyKey}`, async () => {
-    const earlier = await findReceipt<Data>(context.store.db, claim).catch((error: unknown) =>
-      turnAway(context, caller, asCorralError(context, error)),
-    );
+  return context.turns.take(turn, async () => {
+    if (isTwin) await refreshCaller(context, caller);
+    let earlier: Receipt<Data> | undefined;
+    try {
+      earlier = await findReceipt<Data>(context.store.db, claim);
+    } catch (error) {
+      // As a call, so that it is recorded like any other refusal.
+      return performInTurn(context, { ...call, takesTurn: false, plan: () => Promise.reject(error) });
+    }
     if (!earlier) return performInTurn(context, call, claim);
     await keepPace(context, caller);
     return earlier;

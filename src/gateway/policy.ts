@@ -51,7 +51,7 @@ export function requireIsolation({ policy }: Key, isolation: Isolation): void {
 export function requireSecretsAllowed({ name, policy }: Key, names: string[]): void {
   const barred = names.find((secret) => !permits(policy.secrets, secret));
   if (barred === undefined) return;
-  const message = `This key may not use the secret ${barred}. The owner can allow it: corral keys update ${name} --secrets ${barred}`;
+  const message = `This key may not use the secret ${barred}. The owner can allow it: corral keys update ${name} --secrets ${[...policy.secrets, barred].join(",")}`;
   throw new CorralError("secret_not_allowed", message);
 }
 

@@ -41,7 +41,7 @@ export async function forEachLive(context: Context, ids: string[], visit: (sandb
 }
 
 /** Those in the middle of a change are left for the next round, so that a slow create holds nothing else up. */
-export const unbusy = (context: Context, ids: string[]) => ids.filter((id) => !context.turns.isBusy(id));
+const unbusy = (context: Context, ids: string[]) => ids.filter((id) => !context.turns.isBusy(id));
 
 async function attend(context: Context, sandbox: Sandbox): Promise<void> {
   const { id, state } = sandbox;

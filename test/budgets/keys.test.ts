@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { request } from "node:http";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Api, Box } from "../support/api.ts";
@@ -126,6 +128,24 @@ test("revoking pauses a key's sandboxes, the owner can end them, and rotating br
   await new Box(renewed, session.id).sh("pgrep sleep");
   await renewed.ok("DELETE", session.path);
 });
+
+test.each([
+  ["DELETE", "", undefined, 401],
+  ["POST", "/rotate", undefined, 401],
+  ["PATCH", "", { max_sandboxes: 0 }, 403],
+])(
+  "a request whose body is slow is judged by its key as that is at the end: %s %s",
+  async (verb, path, body, status) => {
+    const { key, key_name } = (await owner.ok("POST", "/keys", { name: `slow-${verb}` })).data;
+    const headers = { authorization: `Bearer ${key}`, "content-type": "application/json", expect: "100-continue" };
+    const slow = request(`${server.url}/api/v1/sandboxes`, { method: "POST", headers });
+    const replied = once(slow, "response");
+    await once(slow, "continue");
+    await owner.ok(verb, `/keys/${key_name}${path}`, body);
+    slow.end("{}");
+    expect((await replied)[0].resume().statusCode).toBe(status);
+  },
+);
 
 test("a key that expires pauses its sandboxes until it is extended", async () => {
   const agent = await api.withNewKey();

@@ -1,6 +1,8 @@
 /** What needs a clock that can be moved, or a service that this machine does not have. */
 import { sql } from "kysely";
 import { expect, test } from "vitest";
+import { alertsDue, raiseAlert } from "../../src/billing/alerts.ts";
+import { CorralError } from "../../src/contract/errors.ts";
 import { contains, parseRule } from "../../src/contract/rules.ts";
 import { expectSoundBooks, modelledGateway } from "../support/gateway.ts";
 
@@ -122,6 +124,82 @@ test("an idempotency key is forgotten after a day", async () => {
     await model.restart();
     expect((await create()) === first).toBe(expected);
   }
+});
+
+test("each misuse of an idempotency key is recorded under its action", async () => {
+  await using model = await modelledGateway();
+  const create = (vcpus) => model.gateway.create(model.request({ idempotencyKey: "k" }), "session", { vcpus });
+  await create(1);
+  for (const vcpus of [2, 3]) await expect(create(vcpus)).rejects.toMatchObject({ code: "idempotency_mismatch" });
+  const { entries } = await model.gateway.books.history(model.key, { outcome: "refused", limit: 9 });
+  const refusal = { action: "create_session", error: "idempotency_mismatch", sandbox_id: null };
+  expect(entries).toMatchObject([refusal, refusal]);
+});
+
+/** Holds the provider's next `method` up. Resolves once it is called, to what lets it go on or makes it fail. */
+function holdUp({ provider }, method) {
+  const real = provider[method];
+  return new Promise((reached) => {
+    provider[method] = async (...args) => {
+      provider[method] = real;
+      await new Promise((goOn, fail) => reached({ goOn, fail }));
+      return real.apply(provider, args);
+    };
+  });
+}
+
+test.each([
+  ["key_revoked", ({ gateway, owner }) => gateway.books.revokeKey(owner, "agent")],
+  ["unauthorized", ({ gateway, owner }) => gateway.books.rotateKey(owner, "agent")],
+  ["quota_exceeded", (model) => model.changeKey({ max_sandboxes: 0 })],
+])("a twin that has waited is judged by its key as that is now: %s", async (code, change) => {
+  await using model = await modelledGateway();
+  const create = () => model.gateway.create(model.request({ idempotencyKey: "k" }), "one_off", {}).catch((e) => e);
+  const [held, first, twin] = [holdUp(model, "create"), create(), create()];
+  const { fail } = await held;
+  await change(model);
+  fail(new CorralError("sandbox_unavailable", "as planned"));
+  expect([(await first).code, (await twin).code]).toEqual(["sandbox_unavailable", code]);
+});
+
+test("a change of a key reaches a sandbox that is in the middle of another change", async () => {
+  await using model = await modelledGateway();
+  const sandbox = await session(model);
+  const held = holdUp(model, "pause");
+  const revoking = model.gateway.books.revokeKey(model.owner, "agent");
+  const { goOn } = await held;
+  const rotating = model.gateway.books.rotateKey(model.owner, "agent");
+  setTimeout(goOn, 20);
+  await Promise.all([revoking, rotating]);
+  await runFor(model, 5000, 5000);
+  expect(await sandbox.info()).toMatchObject({ state: "running" });
+});
+
+test("one call too large for a budget does not silence the thresholds that spending reaches later", async () => {
+  await using model = await modelledGateway();
+  const budget = { kind: "monthly", account: `key:${model.key.id}`, period: "2027-01", limitMicros: 60_000 };
+  const raise = (hasRefused) =>
+    raiseAlert(model.store.db, { budget, keyName: "agent", hasRefused }, [50, 80, 100], model.nowMs++);
+  await raise(true);
+  await model.gateway.create(model.request(), "one_off", {});
+  for (const hasRefused of [false, true, true, false]) await raise(hasRefused);
+  expect((await alertsDue(model.store.db, model.nowMs)).map(({ body }) => JSON.parse(body).data)).toMatchObject([
+    { percent: 100, refused: true, spent_cents: 0 },
+    { percent: 50, refused: false, spent_cents: 3 },
+    { percent: 100, refused: true, spent_cents: 3 },
+  ]);
+});
+
+test("ending twice is not refused by a key's policy", async () => {
+  await using model = await modelledGateway();
+  const { id } = await session(model);
+  await model.changeKey({ services: [] });
+  for (const _ of [1, 2]) expect((await model.gateway.close(model.request(), id)).data.state).toBe("ended");
+});
+
+test("the command that a refusal offers for a secret keeps the key's other secrets", async () => {
+  await using model = await modelledGateway({ policy: { secrets: ["OLD"] } });
+  await expect(session(model, { secrets: ["NEW"] })).rejects.toThrow("--secrets OLD,NEW");
 });
 
 test("narrowing a key reaches the gates of its running sandboxes", async () => {

@@ -43,9 +43,14 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
   const { signal } = leaving;
   outgoing.once("close", () => outgoing.writableFinished || leaving.abort());
 
-  const key = await gateway.authenticate(/^Bearer\s+(\S+)\s*$/i.exec(incoming.headers.authorization ?? "")?.[1]);
+  const secret = /^Bearer\s+(\S+)\s*$/i.exec(incoming.headers.authorization ?? "")?.[1];
+  let key = await gateway.authenticate(secret);
   const ids = parseRequest(SomePathIds, c.req.param());
   const idempotencyKey = route.repeatable && parseRequest(RepeatHeaders, incoming.headers)["idempotency-key"];
+  const query = parseRequest(route.query ?? NoQuery, c.req.query(), "query");
+  const body = route.body && parseRequest(route.body, await readJson(incoming));
+  // A body takes as long as its sender likes, and the key may have been revoked or changed meanwhile.
+  if (route.body) key = await gateway.authenticate(secret);
   const result = await route.handle({
     gateway,
     host,
@@ -54,8 +59,8 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
     processId: ids.process_id ?? "",
     keyName: ids.key_name ?? "",
     secretName: ids.secret_name ?? "",
-    query: parseRequest(route.query ?? NoQuery, c.req.query(), "query"),
-    body: route.body && parseRequest(route.body, await readJson(incoming)),
+    query,
+    body,
     upload: route.upload ? readBytes(incoming) : [],
     signal,
     request: (terms = {}) => ({ key, terms: { ...terms, idempotencyKey }, signal }),
