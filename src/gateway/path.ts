@@ -223,7 +223,7 @@ function performInTurn<Result, Data>(
 export function perform<Result, Data>(context: Context, call: Call<Result, Data>): Promise<Receipt<Data>> {
   const { caller, terms, action, input } = call;
   if (terms.idempotencyKey === undefined) return performInTurn(context, call);
-  const fingerprint = fingerprintOf([action, call.creates ? null : call.sandboxId, input]);
+  const fingerprint = fingerprintOf([action, call.creates ? null : call.sandboxId, input, terms.max_cost_cents]);
   const claim = { key_id: caller.id, idempotency_key: terms.idempotencyKey, fingerprint };
   const turn = `${caller.id} ${terms.idempotencyKey}`;
   const isTwin = context.turns.isBusy(turn);

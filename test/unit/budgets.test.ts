@@ -136,6 +136,14 @@ test("each misuse of an idempotency key is recorded under its action", async () 
   expect(entries).toMatchObject([refusal, refusal]);
 });
 
+test("a repeat under a lower cap is not given the session with the higher", async () => {
+  await using model = await modelledGateway();
+  const run = { service: "local", action: "create_session" };
+  const buy = (max_cost_cents) => model.gateway.run(model.request({ idempotencyKey: "k", max_cost_cents }), run);
+  await buy(50);
+  await expect(buy(1)).rejects.toMatchObject({ code: "idempotency_mismatch" });
+});
+
 /** Holds the provider's next `method` up. Resolves once it is called, to what lets it go on or makes it fail. */
 function holdUp({ provider }, method) {
   const real = provider[method];
