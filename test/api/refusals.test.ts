@@ -1,6 +1,7 @@
 import { afterAll, expect, test } from "vitest";
 import { ExecResult } from "../../src/contract/commands.ts";
-import { Account, History, Quote } from "../../src/contract/purchase.ts";
+import { Account } from "../../src/contract/keys.ts";
+import { History, Quote } from "../../src/contract/purchase.ts";
 import { SandboxInfo } from "../../src/contract/sandboxes.ts";
 import { Api } from "../support/api.ts";
 import { useServer } from "../support/server.ts";

@@ -97,7 +97,7 @@ test("history and account", async () => {
   expect(entries).toContainEqual(expect.objectContaining({ sandbox_id: sandbox.id, intent: "say hello" }));
   expect((await corral(["history", "--limit", "1"])).stderr).toContain("--cursor");
   expect(await json("account")).toMatchObject({ key_name: "default", monthly_limit_cents: 10_000 });
-  expect((await corral(["account"])).stdout).toMatch(/Limit +10000 cents/);
+  expect((await corral(["account"])).stdout).toMatch(/monthly_limit_cents +10000\n/);
 });
 
 test("doctor checks the connection and the key when CORRAL_URL is set", async () => {

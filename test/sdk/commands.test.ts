@@ -42,6 +42,7 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
         message: null,
         truncated: false,
         outputs: [],
+        refused: [],
         durationMs: expect.any(Number),
         chargedCents: 0,
         transactionId: expect.any(String),
