@@ -50,7 +50,7 @@ export async function idle(report: Report): Promise<void> {
   const beforeMib = availableMib();
   for (let count = 0; count < IDLE_SANDBOXES; count++) {
     await server.settle();
-    await (await Sandbox.create({ client: server.client })).exec("echo 42");
+    await (await Sandbox.create({ client: server.client, autoSleepMs: 0 })).exec("echo 42");
   }
   await server.settle();
   await sleep(10_000);

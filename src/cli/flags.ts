@@ -24,6 +24,11 @@ export interface SandboxFlags extends PriceFlags, NetworkFlags {
   memoryMib?: number;
   diskMib?: number;
   lifetime?: number;
+  onTimeout?: "kill" | "pause";
+  autoSleep?: number;
+  retention?: number;
+  snapshot?: string;
+  filesOnly?: boolean;
   secret?: string[];
   source?: string;
   revision?: string;
@@ -108,6 +113,8 @@ export const priceFlags = (command: Command): Command =>
 
 export const sandboxFlags = (command: Command): Command =>
   denyFlag(command)
+    .option("--snapshot <snapshot>", "start from a snapshot, by id or name")
+    .option("--files-only", "take only the snapshot's files")
     .option("--template <name>", "what to start from (default: base)")
     .addOption(new Option("--isolation <tier>", "(default: gvisor)").choices(["gvisor", "container", "vm"]))
     .option("--vcpus <n>", "CPU limit (default: 2)", wholeNumber)
@@ -121,6 +128,21 @@ export const sandboxFlags = (command: Command): Command =>
     .option("--depth <n>", "how many of the source's commits to fetch", wholeNumber)
     .option("--source-secret <name>", "the secret that opens a private source")
     .option("--metadata <name=value>", "label the sandbox; repeatable", pair);
+
+export const autoSleepFlag = (command: Command): Command =>
+  command.option(
+    "--auto-sleep <time>",
+    "pause it when nothing has happened for this long, or off (default: 60s)",
+    (text) => (/^(off|0)$/i.test(text) ? 0 : duration(text)),
+  );
+
+/** For a sandbox that outlives the command. */
+export const restFlags = (command: Command): Command =>
+  autoSleepFlag(command)
+    .addOption(
+      new Option("--on-timeout <what>", "what the end of its lifetime does (default: kill)").choices(["kill", "pause"]),
+    )
+    .option("--retention <time>", "how long it is kept once paused or stopped (default: 7d)", duration);
 
 export const commandFlags = (command: Command): Command =>
   userFlag(command)

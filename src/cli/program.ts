@@ -5,6 +5,7 @@ import { Command, Option } from "commander";
 import { packageRoot } from "../sdk/node/package-root.ts";
 import {
   amount,
+  autoSleepFlag,
   commaList,
   commandFlags,
   denyFlag,
@@ -13,6 +14,7 @@ import {
   jsonFlag,
   priceFlags,
   repeated,
+  restFlags,
   sandboxFlags,
   stdinFlag,
   userFlag,
@@ -20,6 +22,7 @@ import {
 } from "./flags.ts";
 import { addInstallCommands } from "./mcp-install/commands.ts";
 import { addMoneyCommands, keyFlag } from "./money-commands.ts";
+import { addStateCommands } from "./state-commands.ts";
 
 export interface Invocation {
   exitCode: number;
@@ -82,7 +85,7 @@ export function buildProgram(invocation: Invocation): Command {
     });
 
   program.commandsGroup("Keep a sandbox:");
-  add("create", "create a sandbox and print its id", sandboxFlags, envFlag, priceFlags, jsonFlag).action(
+  add("create", "create a sandbox and print its id", sandboxFlags, restFlags, envFlag, priceFlags, jsonFlag).action(
     async (flags) => exitWith(await (await sandboxes()).create(flags)),
   );
   add("exec <id> <command...>", "run a command in a sandbox", ...forCommand, stdinFlag, jsonFlag)
@@ -109,13 +112,16 @@ export function buildProgram(invocation: Invocation): Command {
     .option("--limit <n>", "list at most this many", wholeNumber)
     .option("-q, --quiet", "print only ids")
     .action(async (flags) => (await sandboxes()).ls(flags));
-  add("update <id>", "change a session's cap or lifetime; a higher cap resumes it", jsonFlag)
+  add("update <id>", "change a session's cap or lifetime; a higher cap resumes it", autoSleepFlag, jsonFlag)
     .option("--max-cost-cents <n>", "the most that the whole session may cost", amount)
     .option("--lifetime <time>", "end it this long from now", duration)
     .action(async (id, flags) => (await sandboxes()).update(id, flags));
   add("kill <id...>", "end sandboxes and delete their files", jsonFlag).action(async (ids, flags) =>
     exitWith(await (await sandboxes()).kill(ids, flags)),
   );
+
+  program.commandsGroup("Pause and copy:");
+  addStateCommands(program);
 
   program.commandsGroup("Network and secrets:");
   add("network <id> [rules]", "show a sandbox's network, or replace it as --network would", denyFlag, jsonFlag).action(

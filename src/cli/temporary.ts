@@ -20,7 +20,9 @@ export function createOptions(flags: SandboxFlags): CreateOptions {
   const { template, isolation, vcpus, memoryMib, diskMib, metadata, env, maxCostCents, intent } = flags;
   const shape = { template, isolation, vcpus, memoryMib, diskMib };
   const outside = { network: networkOf(flags), secrets: flags.secret, source: sourceOf(flags) };
-  return { ...shape, ...outside, lifetimeMs: flags.lifetime, metadata, env, maxCostCents, intent };
+  const { snapshot, filesOnly, onTimeout, autoSleep: autoSleepMs, retention: retentionMs } = flags;
+  const state = { snapshot, filesOnly, onTimeout, autoSleepMs, retentionMs };
+  return { ...shape, ...outside, ...state, lifetimeMs: flags.lifetime, metadata, env, maxCostCents, intent };
 }
 
 /** Creates a sandbox. A signal during the call waits for its id, so that the caller can close it. */

@@ -1,10 +1,12 @@
 /** The server's MCP tools, as a model reads them. `corral mcp` lists them from here without starting a server. */
+
 import { z } from "zod";
 import { ExecParams } from "./commands.ts";
 import { cents, encoding, guestPath, intent, isBase64, plainText, processId, sandboxId } from "./fields.ts";
 import { ADDS, CHANGES, READS } from "./mcp.ts";
 import { Network } from "./network.ts";
 import { CreateParams, GitSource, UpdateRequest } from "./sandboxes.ts";
+import { ForkRequest } from "./state.ts";
 import { KIB, MIB } from "./units.ts";
 
 /** Clients give up on a call after a minute. */
@@ -37,7 +39,7 @@ const envelope = {
     .max(100)
     .describe(
       "Metered: create_session, session (a command), close. " +
-        "Per call: sandbox-create, sandbox-exec, sandbox-status, sandbox-terminate.",
+        "Also pause, resume, stop, update_image, snapshot, rollback, fork. Per call: sandbox-create, sandbox-exec, sandbox-status, sandbox-terminate.",
     ),
   params: z
     .record(z.string(), z.unknown())
@@ -57,7 +59,7 @@ const waiting = {
 };
 
 const { command, cwd, env, user, timeout_ms } = ExecParams.shape;
-const { vcpus, memory_mib, disk_mib, template, secrets } = CreateParams.shape;
+const { vcpus, memory_mib, disk_mib, template, secrets, snapshot, on_timeout } = CreateParams.shape;
 
 export const CommandArguments = z.strictObject({
   sandbox_id,
@@ -106,7 +108,7 @@ export const TOOLS = {
           'Or "none", "public", or a list such as {"allow": ["npm", "github", "api.example.com"]}.',
       ),
       source: z.strictObject(GitSource.shape).optional().describe("A git repository to clone first."),
-      ...{ vcpus, memory_mib, disk_mib, template, env, secrets },
+      ...{ vcpus, memory_mib, disk_mib, template, env, secrets, snapshot, on_timeout },
       ...paying,
     }),
   },
@@ -180,6 +182,39 @@ export const TOOLS = {
     description: "Change a sandbox's network, extend its lifetime, or raise its cap to resume it when it has paused.",
     hints: CHANGES,
     input: z.strictObject({ sandbox_id, ...UpdateRequest.shape }),
+  },
+  set_sandbox_state: {
+    title: "Pause, resume or reset a sandbox",
+    description:
+      "pause keeps a sandbox's processes and files for days at almost no cost, and stop only its files; resume undoes " +
+      "either. update_image resets the system and keeps the home. An idle sandbox sleeps and wakes by itself.",
+    hints: CHANGES,
+    input: z.strictObject({ sandbox_id, action: z.enum(["pause", "resume", "stop", "update_image"]) }),
+  },
+  fork_sandbox: {
+    title: "Fork a sandbox",
+    description:
+      "Copy a sandbox, with its files and running processes, into new ones, to try several things from one starting " +
+      "point. Each is billed until it is closed, and max_cost_cents caps each.",
+    hints: ADDS,
+    input: ForkRequest.pick({ count: true, files_only: true }).extend({
+      sandbox_id,
+      max_cost_cents: cents.optional(),
+      ...paying,
+    }),
+  },
+  snapshots: {
+    title: "Take, restore, list or delete snapshots",
+    description:
+      "take saves a sandbox's files and processes under a name, as before a risky step. rollback puts the sandbox " +
+      "back to that, losing all changes since. create_sandbox can also start from one. They are kept for a week.",
+    hints: CHANGES,
+    input: z.strictObject({
+      action: z.enum(["take", "rollback", "list", "delete"]),
+      sandbox_id: sandbox_id.optional().describe("For take and rollback."),
+      snapshot: snapshot.describe("A name to give it, for take; its name or id, for rollback and delete."),
+      files_only: ForkRequest.shape.files_only,
+    }),
   },
   close_sandbox: {
     title: "Close a sandbox",

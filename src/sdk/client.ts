@@ -10,6 +10,7 @@ import { accountOf, Keys } from "./keys.ts";
 import { type CallOptions, checkOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
 import { environment, platform } from "./platform.ts";
 import { Secrets } from "./secrets.ts";
+import { Snapshots } from "./snapshots.ts";
 import type {
   Account,
   Charge,
@@ -126,6 +127,7 @@ export function apiOf(client: Corral): Api {
 export class Corral {
   readonly keys: Keys;
   readonly secrets: Secrets;
+  readonly snapshots: Snapshots;
   readonly #asOwner: Api;
 
   constructor(options: ClientOptions = {}) {
@@ -134,6 +136,7 @@ export class Corral {
     if (!(reconnectMs >= 0)) throw new CorralError("invalid_request", "reconnectMs must be a number, 0 or more.");
     const transport = options.fetch ? fetchTransport(options.fetch) : platform.transport;
     apis.set(this, new Api(transport, locate(options, options.owner ? "owner" : "default"), reconnectMs));
+    this.snapshots = new Snapshots(apiOf(this));
     // Whoever can read the local server's home is its owner, unless they name a key.
     this.#asOwner = new Api(transport, locate(options, "owner"), reconnectMs);
     this.keys = new Keys(this.#asOwner);

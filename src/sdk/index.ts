@@ -30,12 +30,19 @@ export type {
   ConnectionsOptions,
   ConnectOptions,
   CreateOptions,
+  ForkOptions,
   ListSandboxesOptions,
+  PauseOptions,
+  ResumeOptions,
+  RollbackOptions,
+  SnapshotOptions,
   StartOptions,
+  StopOptions,
   TerminalOptions,
   UpdateOptions,
 } from "./sandbox-options.ts";
 export type { SecretOptions, Secrets } from "./secrets.ts";
+export type { ListSnapshotsOptions, Snapshots } from "./snapshots.ts";
 export type * from "./types.ts";
 export type { FileChange, Watcher } from "./watcher.ts";
 export type { InputFile, InputFiles } from "./wire.ts";

@@ -17,7 +17,8 @@ export interface PurchaseOptions extends RepeatOptions {
   intent?: string;
 }
 
-export const PURCHASE_OPTIONS = ["maxCostCents", "intent", "idempotencyKey", "signal"] as const;
+export const REPEAT_OPTIONS = ["idempotencyKey", "signal"] as const;
+export const PURCHASE_OPTIONS = ["maxCostCents", "intent", ...REPEAT_OPTIONS] as const;
 
 const squash = (name: string) => name.replaceAll("_", "").toLowerCase();
 

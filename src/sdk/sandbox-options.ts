@@ -2,7 +2,7 @@ import { CorralError } from "../contract/errors.ts";
 import { apiOf, Corral } from "./client.ts";
 import type { CommandOptions } from "./exec.ts";
 import type { Api } from "./http/api.ts";
-import { type CallOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
+import { type CallOptions, PURCHASE_OPTIONS, type PurchaseOptions, type RepeatOptions } from "./options.ts";
 import type { Offsets } from "./process-output.ts";
 import type { Billing, Command, Connection, GitSource, Isolation, Network, TerminalSize } from "./types.ts";
 import type { InputFiles } from "./wire.ts";
@@ -44,6 +44,16 @@ export interface CreateOptions extends ConnectOptions, PurchaseOptions {
   gpu?: string;
   /** The sandbox ends itself after this. By default an hour for a session and 5 minutes for a one-off. */
   lifetimeMs?: number;
+  /** What the end of a session's lifetime does. `"kill"` by default. */
+  onTimeout?: "kill" | "pause";
+  /** A session with nothing happening for this long is paused until its next request. A minute by default; 0 is never. */
+  autoSleepMs?: number;
+  /** How long it is kept once it has been paused or stopped. 7 days by default. */
+  retentionMs?: number;
+  /** Start from this snapshot, by id or name, whose settings become the defaults. */
+  snapshot?: string;
+  /** Take only the snapshot's files. */
+  filesOnly?: boolean;
   /** Variables for every command. */
   env?: Record<string, string>;
   /** Your own labels, returned by `info` and `list`. */
@@ -61,6 +71,7 @@ export interface CreateOptions extends ConnectOptions, PurchaseOptions {
 export const CREATE_OPTIONS = [
   ...["billing", "template", "image", "isolation", "vcpus", "memoryMib", "diskMib", "gpu", "lifetimeMs"],
   ...["env", "metadata", "secrets", "source", "files", "network", "url", "apiKey", "client"],
+  ...["onTimeout", "autoSleepMs", "retentionMs", "snapshot", "filesOnly"],
   ...PURCHASE_OPTIONS,
 ] as const;
 
@@ -80,6 +91,35 @@ export interface UpdateOptions extends CallOptions {
   lifetimeMs?: number;
   /** Replaces the policy, and closes the connections that it no longer allows. */
   network?: Network;
+  autoSleepMs?: number;
+}
+
+export interface StopOptions extends RepeatOptions {
+  /** How long it is kept from now. */
+  retentionMs?: number;
+}
+
+export interface PauseOptions extends StopOptions {
+  /** Save it to the disk before returning, rather than later. */
+  toDisk?: boolean;
+}
+
+export interface ResumeOptions extends RepeatOptions, Pick<UpdateOptions, "maxCostCents" | "lifetimeMs"> {}
+
+export interface RollbackOptions extends RepeatOptions {
+  /** Leave processes, memory and `/tmp` out. */
+  filesOnly?: boolean;
+}
+
+export interface SnapshotOptions extends StopOptions, RollbackOptions {
+  name?: string;
+}
+
+export interface ForkOptions
+  extends PurchaseOptions,
+    Pick<CreateOptions, "lifetimeMs" | "metadata" | "network" | "filesOnly"> {
+  /** 1 by default, and at most 100. Either all are made, or none. */
+  count?: number;
 }
 
 export interface ConnectionsOptions extends CallOptions {

@@ -4,6 +4,7 @@ import { CorralError } from "../contract/errors.ts";
 import type { ConnectionList } from "../contract/network.ts";
 import type { Receipt } from "../contract/purchase.ts";
 import type * as wire from "../contract/sandboxes.ts";
+import type * as state from "../contract/state.ts";
 import { undoOnAbort } from "./abort.ts";
 import type { Decoded, Encoding } from "./bytes.ts";
 import { camelKeys, snakeKeys } from "./casing.ts";
@@ -19,7 +20,14 @@ import { execStreamed } from "./exec-streamed.ts";
 import { Files } from "./files.ts";
 import type { Api } from "./http/api.ts";
 import { retrying } from "./http/retry.ts";
-import { type CallOptions, checkId, checkOptions } from "./options.ts";
+import {
+  type CallOptions,
+  checkId,
+  checkOptions,
+  PURCHASE_OPTIONS,
+  REPEAT_OPTIONS,
+  type RepeatOptions,
+} from "./options.ts";
 import { Process } from "./process.ts";
 import {
   type AttachOptions,
@@ -29,12 +37,18 @@ import {
   type ConnectOptions,
   CREATE_OPTIONS,
   type CreateOptions,
+  type ForkOptions,
   type ListSandboxesOptions,
+  type PauseOptions,
+  type ResumeOptions,
+  type RollbackOptions,
+  type SnapshotOptions,
   type StartOptions,
+  type StopOptions,
   type TerminalOptions,
   type UpdateOptions,
 } from "./sandbox-options.ts";
-import type { Charge, Command, ConnectionPage, Cost, ProcessInfo, SandboxInfo } from "./types.ts";
+import type { Charge, Command, ConnectionPage, Cost, ProcessInfo, SandboxInfo, SnapshotInfo } from "./types.ts";
 import { chargeOf, inlineFiles, processInfoOf } from "./wire.ts";
 
 const PAGE_SIZE = 100;
@@ -177,10 +191,65 @@ export class Sandbox implements AsyncDisposable {
 
   /** Changes its network, or a session's cap or lifetime. */
   async update(options: UpdateOptions): Promise<SandboxInfo> {
-    checkOptions("sandbox.update", options, ["maxCostCents", "lifetimeMs", "network", "signal"]);
+    checkOptions("sandbox.update", options, ["maxCostCents", "lifetimeMs", "network", "autoSleepMs", "signal"]);
     const { signal, ...fields } = options;
     const call = { json: snakeKeys(fields), signal };
     return camelKeys((await this.#api.json<Receipt<wire.SandboxInfo>>("PATCH", this.#route, call)).data);
+  }
+
+  /** Keeps its memory, processes and files. Its lifetime stands still, and it pays only for storage. */
+  async pause(options: PauseOptions = {}): Promise<SandboxInfo> {
+    checkOptions("sandbox.pause", options, ["retentionMs", "toDisk", ...REPEAT_OPTIONS]);
+    return camelKeys((await this.#post<wire.SandboxInfo>("pause", options)).data);
+  }
+
+  /** Like `pause`, but keeps only its files. */
+  async stop(options: StopOptions = {}): Promise<SandboxInfo> {
+    checkOptions("sandbox.stop", options, ["retentionMs", ...REPEAT_OPTIONS]);
+    return camelKeys((await this.#post<wire.SandboxInfo>("stop", options)).data);
+  }
+
+  /** Resumes it if it is paused, and starts it if it is stopped. */
+  async resume(options: ResumeOptions = {}): Promise<SandboxInfo> {
+    checkOptions("sandbox.resume", options, ["lifetimeMs", "maxCostCents", ...REPEAT_OPTIONS]);
+    return camelKeys((await this.#post<wire.SandboxInfo>("resume", options)).data);
+  }
+
+  /** Resets its system to the template's current image. The home is kept, and its processes end. */
+  async updateImage(options: RepeatOptions = {}): Promise<SandboxInfo> {
+    checkOptions("sandbox.updateImage", options, REPEAT_OPTIONS);
+    return camelKeys((await this.#post<wire.SandboxInfo>("update-image", options)).data);
+  }
+
+  /** It goes on as it was. */
+  async snapshot(options: SnapshotOptions = {}): Promise<SnapshotInfo> {
+    checkOptions("sandbox.snapshot", options, ["name", "filesOnly", "retentionMs", ...REPEAT_OPTIONS]);
+    return camelKeys((await this.#post<state.SnapshotInfo>("snapshot", options)).data);
+  }
+
+  /** Replaces its files and memory with those of a snapshot, by id or name. */
+  async rollback(snapshot: string, options: RollbackOptions = {}): Promise<SandboxInfo> {
+    checkOptions("sandbox.rollback", options, ["filesOnly", ...REPEAT_OPTIONS]);
+    return camelKeys((await this.#post<wire.SandboxInfo>("rollback", { ...options, snapshot })).data);
+  }
+
+  /** Copies it, running processes and all, into new sessions. `maxCostCents` caps each. */
+  async fork(options: ForkOptions = {}): Promise<Sandbox[]> {
+    checkOptions("sandbox.fork", options, [
+      "count",
+      "filesOnly",
+      "lifetimeMs",
+      "metadata",
+      "network",
+      ...PURCHASE_OPTIONS,
+    ]);
+    const fork = async (signal?: AbortSignal) => {
+      const receipt = await this.#post<state.Forks>("fork", { ...options, signal });
+      return receipt.data.sandboxes.map(({ sandbox_id }) => new Sandbox(this.#api, sandbox_id, chargeOf(receipt)));
+    };
+    const closeAll = (children: Sandbox[], signal?: AbortSignal) =>
+      Promise.all(children.map((child) => child.close({ signal })));
+    return undoOnAbort(fork, closeAll, options.signal);
   }
 
   /** Ends the sandbox, deletes its files and settles the bill: `costCents` is its total. Safe to repeat. */
@@ -195,5 +264,9 @@ export class Sandbox implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     if (!this.#closed) await this.close();
+  }
+
+  #post<Data>(action: string, { signal, ...fields }: CallOptions & { snapshot?: string }): Promise<Receipt<Data>> {
+    return this.#api.json<Receipt<Data>>("POST", `${this.#route}/${action}`, { json: snakeKeys(fields), signal });
   }
 }

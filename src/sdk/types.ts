@@ -24,7 +24,7 @@ export interface SandboxInfo {
   keyName: string;
   service: string;
   billing: Billing;
-  state: "creating" | "running" | "paused" | "ended";
+  state: "creating" | "running" | "paused" | "stopped" | "ended";
   /** Why it is paused or has ended, such as `budget` or `expired`. */
   stateReason: string | null;
   template: string;
@@ -36,7 +36,16 @@ export interface SandboxInfo {
   secrets: string[];
   metadata: Record<string, string>;
   createdAt: string;
+  /** The end of its lifetime; or, once it has been paused or stopped, of its retention. */
   expiresAt: string;
+  onTimeout: "kill" | "pause";
+  autoSleepMs: number;
+  /** The sandbox that it was forked from, or the snapshot that it was made from. */
+  origin: string | null;
+  /** Only memory that is on the disk survives a reboot. */
+  memory: "resident" | "on_disk" | "none";
+  /** Why it is paused and still resident, if saving it has failed. */
+  saveFailure: string | null;
   endedAt: string | null;
   /** A session's cap. Null where only the key's limit applies. */
   maxCostCents: number | null;
@@ -47,6 +56,23 @@ export interface SandboxInfo {
   /** How often it died and lost its processes and `/tmp`. Its files are kept. */
   crashes: number;
   lastCrash: string | null;
+}
+
+export interface SnapshotInfo
+  extends Pick<
+    SandboxInfo,
+    "keyName" | "template" | "isolation" | "vcpus" | "memoryMib" | "diskMib" | "unbilledCents"
+  > {
+  snapshotId: string;
+  name: string | null;
+  /** What it was taken from. */
+  sandboxId: string;
+  hasMemory: boolean;
+  sizeBytes: number;
+  createdAt: string;
+  expiresAt: string;
+  /** For its storage so far. */
+  costCents: number;
 }
 
 export interface GitSource {

@@ -31,6 +31,8 @@ export interface BoxRecord {
   /** Of its latest boot. */
   runtime: Runtime;
   crashes: number;
+  /** Used by earlier boots, whose control groups are gone. */
+  pastCpuUs: number;
   lastCrash: string | null;
   /** Whether it was running when this was written, so that a death while no server watched is noticed once. */
   booted: boolean;

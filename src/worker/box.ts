@@ -83,7 +83,7 @@ export class Box {
       ...(origin && lineageOf(origin.dir)),
       cgroup: withoutNeedlessCpuset(childOf(cgroups, basename(dir)), shape.vcpus),
       runtime: { runscPath: "", guestDir: "", trustDir: "", token: randomBytes(16).toString("hex") },
-      ...{ crashes: 0, lastCrash: null, booted: true },
+      ...{ crashes: 0, pastCpuUs: 0, lastCrash: null, booted: true },
     });
     try {
       mkdirSync(dir, { mode: 0o700 });

@@ -39,7 +39,14 @@ test.each([
   ["the guest's init", { guestDir: folder("no-init") }, {}, "/.corral/init"],
 ])("a create that fails at %s says why and leaves nothing", async (_step, broken, shape, cause) => {
   const home = mkdtempSync(join(scratch, "home-"));
-  const limits = { poolSize: 0, maxSandboxes: 1, maxProcesses: 64, minFreeMemoryMib: 0, minFreeDiskMib: 0 };
+  const limits = {
+    poolSize: 0,
+    toDiskAfterMs: 0,
+    maxSandboxes: 1,
+    maxProcesses: 64,
+    minFreeMemoryMib: 0,
+    minFreeDiskMib: 0,
+  };
   const worker = await Worker.start({
     ...assets,
     ...findNetworkSettings(loadConfig(), assets.images.base),

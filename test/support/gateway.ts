@@ -29,6 +29,7 @@ class ModelProvider {
     isolations: ["gvisor", "container", "vm"],
     maxShape: { vcpus: 64, memoryMib: 1e6, diskMib: 1e6 },
     maxLifetimeMs: 1e11,
+    maxRetentionMs: 1e11,
   };
   boxes = new Map();
   /** What the next create or command does: work, fail, or never return, as when the server dies in it. */
@@ -52,6 +53,16 @@ class ModelProvider {
 
   lease = async (id, leaseUntilMs) => void Object.assign(this.boxes.get(id) ?? {}, { leaseUntilMs });
   pause = (id) => this.lease(id, 0);
+  stop = async () => {};
+  load = async () => {};
+  snapshots = new Set();
+  snapshot = async (_id, { id }) => {
+    this.snapshots.add(id);
+    await this.#attempt();
+    return { hasMemory: true, sizeBytes: 50 * 2 ** 30 };
+  };
+  removeSnapshot = async (id) => void this.snapshots.delete(id);
+  snapshotIds = async () => [...this.snapshots];
   destroy = async (id) => void this.boxes.delete(id);
   ids = async () => [...this.boxes.keys()];
   condition = async (id) =>
@@ -81,7 +92,15 @@ export async function modelledGateway({ policy = {}, prices = {}, startMs = Date
   const provider = new ModelProvider(() => model.nowMs);
   const local = { provider, category: "compute", isOutside: false, prices: { ...PRICES, ...prices } };
   const services = new Map(Object.entries({ local, hosted: { ...local, isOutside: true } }));
-  const parts = { store, services, log, vault: new Vault(Buffer.alloc(32)), outsideLimitMicros: 1e9, onRotation() {} };
+  const parts = {
+    store,
+    services,
+    log,
+    vault: new Vault(Buffer.alloc(32)),
+    outsideLimitMicros: 1e9,
+    sleep: { autoSleepMs: 60_000, retentionMs: 200_000 },
+    onRotation() {},
+  };
   const newGateway = () => new Gateway({ ...parts, ...options, nowMs: () => model.nowMs });
   const model = {
     store,

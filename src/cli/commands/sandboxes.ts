@@ -27,7 +27,7 @@ function row(info: SandboxInfo): string[] {
   const labels = Object.entries(info.metadata).map(([name, value]) => `${name}=${value}`);
   return [
     info.sandboxId,
-    info.stateReason ? `${info.state} (${info.stateReason})` : info.state,
+    info.stateReason && info.state !== "stopped" ? `${info.state} (${info.stateReason})` : info.state,
     info.keyName,
     info.template,
     `${info.vcpus}`,
@@ -50,19 +50,21 @@ export async function ls(
 }
 
 /** On the server's own machine with no key set, another key's sandbox is reached as the owner. */
-function connectToAny(id: string): Promise<Sandbox> {
+export function connectToAny(id: string): Promise<Sandbox> {
   return Sandbox.connect(id).catch((error: unknown) => {
     if (!hasCode(error, "sandbox_not_found", "key_revoked", "key_expired")) throw error;
     return Sandbox.connect(id, { client: new Corral({ owner: true }) });
   });
 }
 
-export async function update(
-  id: string,
-  flags: JsonFlag & { maxCostCents?: number; lifetime?: number },
-): Promise<void> {
-  const info = await (await connectToAny(id)).update({ maxCostCents: flags.maxCostCents, lifetimeMs: flags.lifetime });
+export function printSandbox(info: SandboxInfo, flags: JsonFlag): Promise<void> {
+  if (info.saveFailure) note(`it stays frozen in memory. ${info.saveFailure}`);
   return flags.json ? printJson(snakeKeys(info)) : printTable([HEADINGS, row(info)]);
+}
+
+export async function update(id: string, flags: SandboxFlags & JsonFlag): Promise<void> {
+  const { maxCostCents, lifetime: lifetimeMs, autoSleep: autoSleepMs } = flags;
+  return printSandbox(await (await connectToAny(id)).update({ maxCostCents, lifetimeMs, autoSleepMs }), flags);
 }
 
 /** One bad id does not spare the others. */

@@ -18,13 +18,14 @@ function defaultNetwork({ gateway, key }: Caller): Network {
 }
 
 function withDefaults(caller: Caller, { service, action, params, max_cost_cents, intent }: RunRequest): RunRequest {
-  const defaults = CREATES.includes(action) && { network: defaultNetwork(caller) };
+  const defaults = CREATES.includes(action) && !params?.snapshot && { network: defaultNetwork(caller) };
   return { service, action, params: { ...defaults, ...params }, max_cost_cents, intent };
 }
 
 export function createSandbox(caller: Caller, args: ToolArguments<"create_sandbox">): Promise<Outcome> {
   const { max_cost_cents: _cap, intent: _intent, idempotency_key: _key, ...params } = args;
-  return caller.gateway.create(requestOf(caller, args), "session", { network: defaultNetwork(caller), ...params });
+  const defaults = !params.snapshot && { network: defaultNetwork(caller) };
+  return caller.gateway.create(requestOf(caller, args), "session", { ...defaults, ...params });
 }
 
 export async function quote(caller: Caller, args: ToolArguments<"quote">): Promise<Outcome> {

@@ -6,6 +6,7 @@ import { type Caller, requestOf } from "./caller.ts";
 import { runCommand, waitCommand } from "./commands.ts";
 import { readFile, writeFile } from "./files.ts";
 import { buy, createSandbox, quote } from "./purchases.ts";
+import { snapshots } from "./snapshots.ts";
 
 const SANDBOXES_ON_A_PAGE = 25;
 const LISTING = describeTools(TOOLS);
@@ -23,6 +24,11 @@ const HANDLERS: { [Name in ToolName]: (caller: Caller, args: ToolArguments<Name>
     data: await gateway.list(key, { ...query, limit: SANDBOXES_ON_A_PAGE }),
   }),
   update_sandbox: (caller, { sandbox_id, ...changes }) => caller.gateway.update(requestOf(caller), sandbox_id, changes),
+  set_sandbox_state: (caller, { sandbox_id, action }) =>
+    caller.gateway.changeState(requestOf(caller), action, sandbox_id, {}),
+  fork_sandbox: (caller, { sandbox_id, count, files_only, ...payment }) =>
+    caller.gateway.changeState(requestOf(caller, payment), "fork", sandbox_id, { count, files_only }),
+  snapshots,
   close_sandbox: (caller, { sandbox_id }) => caller.gateway.close(requestOf(caller), sandbox_id),
   get_account: async ({ gateway, key }) => ({ data: await gateway.account(key) }),
 };

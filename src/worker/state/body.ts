@@ -35,8 +35,7 @@ export class Body {
   readonly #watcher: Watcher;
   readonly #turns = pLimit(1);
   #ending: CorralError | undefined;
-  /** Of control groups that it no longer has. */
-  #pastCpuUs = 0;
+  #cpuUs = 0;
 
   constructor(
     settings: BoxSettings,
@@ -58,7 +57,9 @@ export class Body {
   }
 
   cpuUs(): number {
-    return this.#pastCpuUs + (this.cgroup.exists ? this.cgroup.cpuUs() : 0);
+    // A reading that fell while the control group was being replaced would have its CPU billed again.
+    this.#cpuUs = Math.max(this.#cpuUs, this.record.pastCpuUs + (this.cgroup.exists ? this.cgroup.cpuUs() : 0));
+    return this.#cpuUs;
   }
 
   diskBytes(): number {
@@ -254,7 +255,7 @@ export class Body {
   async #removeCgroup(): Promise<void> {
     const cpuUs = this.cpuUs();
     await this.cgroup.remove();
-    this.#pastCpuUs = cpuUs;
+    if (cpuUs !== this.record.pastCpuUs) this.change({ pastCpuUs: cpuUs });
   }
 
   #attend(run: Run): Run {
