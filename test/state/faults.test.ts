@@ -1,5 +1,15 @@
 import { execFileSync } from "node:child_process";
-import { appendFileSync, closeSync, copyFileSync, existsSync, openSync, readdirSync, rmSync, writeSync } from "node:fs";
+import {
+  appendFileSync,
+  closeSync,
+  copyFileSync,
+  existsSync,
+  openSync,
+  readdirSync,
+  rmSync,
+  statfsSync,
+  writeSync,
+} from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
@@ -96,7 +106,8 @@ test("a disk that is full, or fills in the middle of a save, loses nothing", asy
   const box = await mark(await new Api(small).sandbox({ disk_mib: 64 }));
   await box.sh("head -c 150M /dev/urandom > /tmp/ballast");
   const filler = join(scratch, "filler");
-  const fill = () => execFileSync("fallocate", ["-l", "300M", filler]);
+  const fill = () =>
+    execFileSync("fallocate", ["-l", String(statfsSync(scratch).bavail * 4096 - 40 * 2 ** 20), filler]);
 
   const saving = act(box, "pause", { to_disk: true });
   while (!existsSync(pathIn(box, "memory.new"))) await sleep(1);
