@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { createInterface } from "node:readline";
 import { promisify } from "node:util";
 import type { Assets } from "../src/server/setup/index.ts";
 
@@ -42,6 +43,33 @@ export class Baselines implements AsyncDisposable {
     };
     await once(child.stdout, "data", { signal: AbortSignal.timeout(60_000) });
     return async () => (await run(program, [...flags, "exec", name, ...argv], { timeout: 60_000 })).stdout;
+  }
+
+  /** Starts one whose `argv` repeats each line that it is given. A restore is over when it answers again. */
+  async restorable(argv: string[]) {
+    const [program, ...flags] = this.#runsc;
+    const bundle = `--bundle=${this.#bundle(argv)}`;
+    let [name, image] = ["", ""];
+    const start = async (...command: string[]) => {
+      name = `corral-bench-${process.pid}-${this.#runs++}`;
+      const child = spawn(program, [...flags, ...command, bundle, name], { stdio: ["pipe", "pipe", "ignore"] });
+      const [before, exited] = [this.#stopResident, once(child, "exit")];
+      this.#stopResident = () => {
+        child.stdin.end();
+        return Promise.all([exited, before?.()]);
+      };
+      child.stdin.on("error", () => {}).write("42\n");
+      const [line] = await once(createInterface(child.stdout), "line", { signal: AbortSignal.timeout(60_000) });
+      return `${line}\n`;
+    };
+    await start("run");
+    return {
+      checkpoint: async () => {
+        image = `--image-path=${mkdtempSync(join(this.#dir, "image-"))}`;
+        await run(program, [...flags, "checkpoint", "--compression=none", image, name], { timeout: 60_000 });
+      },
+      restore: () => start("restore", image),
+    };
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

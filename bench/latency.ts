@@ -2,42 +2,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Sandbox } from "../src/sdk/node.ts";
 import type { Assets } from "../src/server/setup/index.ts";
 import { Baselines } from "./baselines.ts";
-import { type Report, type Summary, summarise, timeMs } from "./report.ts";
+import { compare, type Trial, timed } from "./compare.ts";
+import type { Report } from "./report.ts";
 import { startServer } from "./server.ts";
 
-const ROUNDS = 41;
-const WARM_UP_ROUNDS = 4;
 const ECHO = "echo 42";
 const BASH_ECHO = ["bash", "-c", ECHO];
 const PYTHON = ["python3", "-c", "print(6*7)"];
-
-type Trial = () => Promise<number>;
-
-/** A timing counts only if the command really ran. */
-function timed(work: () => Promise<string>): Trial {
-  return () =>
-    timeMs(async () => {
-      const output = await work();
-      if (output !== "42\n") throw new Error(`Expected 42, and got ${JSON.stringify(output)}`);
-    });
-}
-
-/** The contenders take turns, so that a change in the machine's mood touches them all alike. */
-async function compare<Name extends string>(report: Report, trials: Record<Name, Trial>, rest: () => Promise<unknown>) {
-  const contenders = Object.entries<Trial>(trials).map(([name, trial]) => ({ name, trial, samples: [] as number[] }));
-  for (let round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
-    for (const { trial, samples } of contenders) {
-      await rest();
-      const tookMs = await trial();
-      if (round >= 0) samples.push(tookMs);
-    }
-  }
-  const summaries = contenders.map(({ name, samples }) => [name, summarise(samples)] as const);
-  for (const [name, summary] of summaries) report.timing(name, summary);
-  const byName = Object.fromEntries(summaries) as Record<Name, Summary>;
-  return (ours: Name, theirs: Name, target: number) =>
-    report.atMost(`${ours} / ${theirs}`, byName[ours].medianMs / byName[theirs].medianMs, target);
-}
 
 export async function latency(report: Report, assets: Assets): Promise<void> {
   await using server = await startServer();

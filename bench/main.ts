@@ -9,6 +9,7 @@ import { latency } from "./latency.ts";
 import { ledger } from "./ledger.ts";
 import { meter } from "./meter.ts";
 import { Report } from "./report.ts";
+import { state } from "./state.ts";
 
 const SUITES: Record<string, (report: Report, assets: Assets) => Promise<void>> = {
   latency,
@@ -17,6 +18,7 @@ const SUITES: Record<string, (report: Report, assets: Assets) => Promise<void>> 
   gate,
   ledger,
   meter,
+  state,
 };
 
 function stop(message: string): never {

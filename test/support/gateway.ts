@@ -147,7 +147,9 @@ const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
 /** Everything that must hold of the books at every moment, worked out afresh from the ledger's rows. */
 export async function expectSoundBooks({ store, provider, latestMs, gateway, owner, key }) {
   const all = (table) => store.db.selectFrom(table).selectAll().execute();
-  const [transfers, tabs, sandboxes] = await Promise.all(["transfers", "tabs", "sandboxes"].map(all));
+  const [transfers, tabs, sandboxes, snapshots] = await Promise.all(
+    ["transfers", "tabs", "sandboxes", "snapshots"].map(all),
+  );
   const endings = new Map(transfers.filter((row) => row.hold_id).map((row) => [row.hold_id, row]));
   const holds = transfers.filter((row) => row.kind === "hold");
   const open = holds.filter((hold) => !endings.has(hold.id));
@@ -175,13 +177,15 @@ export async function expectSoundBooks({ store, provider, latestMs, gateway, own
     const sandbox = sandboxes.find(({ id }) => id === tab.sandbox_id);
     const of = (rows) =>
       sum(
-        rows.filter((row) => row.sandbox_id === sandbox.id),
+        rows.filter((row) => row.sandbox_id === tab.sandbox_id),
         "amount_micros",
       );
     expect(tab.charged_micros).toBe(of(captures));
     expect(of(captures) + of(open)).toBeLessThanOrEqual(tab.max_cost_micros ?? Infinity);
+    if (tab.sandbox_id.startsWith("snap_")) continue;
     expect(provider.boxes.has(sandbox.id)).toBe(sandbox.state !== "ended");
-    if (sandbox.state === "ended" || (sandbox.state === "paused" && tab.tariff)) expect(of(open)).toBe(0);
+    if (sandbox.state === "ended" || (["paused", "stopped"].includes(sandbox.state) && tab.tariff))
+      expect(of(open)).toBe(0);
     const leaseUntilMs = provider.boxes.get(sandbox.id)?.leaseUntilMs ?? 0;
     expect(leaseUntilMs).toBeLessThanOrEqual(sandbox.state === "running" ? sandbox.expires_at_ms : 0);
     if (sandbox.billing === "session") {
@@ -190,7 +194,8 @@ export async function expectSoundBooks({ store, provider, latestMs, gateway, own
       expect((leaseUntilMs - latestMs) * microsPerMs).toBeLessThanOrEqual(of(open) + 1e-6);
     }
   }
-  if (sandboxes.every(({ state }) => state === "ended")) {
+  for (const { id } of snapshots) expect(provider.snapshots).toContain(id);
+  if (snapshots.length === 0 && sandboxes.every(({ state }) => state === "ended")) {
     expect(sum(await all("calls"), "charged_micros")).toBe(sum(captures, "amount_micros"));
   }
 }

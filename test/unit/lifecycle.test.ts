@@ -25,6 +25,15 @@ const step = fc.oneof(
   fc.record({ kind: fc.constant("jump"), ms: fc.constantFrom(-90_000, -1000, 240_000, 86_400_000) }),
   fc.record({ kind: fc.constant("update"), which, capCents, lifetimeMs: fc.option(lifetimeMs, { nil: undefined }) }),
   fc.record({ kind: fc.constant("race"), which }),
+  {
+    weight: 3,
+    arbitrary: fc.record({
+      kind: fc.constant("state"),
+      action: fc.constantFrom("pause", "stop", "resume", "resume", "snapshot", "fork"),
+      which,
+      outcome,
+    }),
+  },
   fc.record({ kind: fc.constant("restart"), lose: fc.option(which, { freq: 2 }) }),
   {
     weight: 3,
@@ -48,6 +57,15 @@ async function take(model, ids, step) {
     else if (step.change === "expire")
       await model.changeKey({ expires_at: new Date(model.nowMs + 100_000).toISOString() });
     else if (model.key.is_prepaid) await model.changeKey({ add_balance_cents: 1.1 });
+  } else if (step.kind === "state") {
+    const { data } = await gateway.changeState(
+      model.request(),
+      step.action,
+      id,
+      step.action === "fork" ? { count: 2 } : {},
+    );
+    ids.push(...(data.sandboxes ?? []).map(({ sandbox_id }) => sandbox_id));
+    model.done.add(step.action);
   } else if (step.kind === "jump") {
     model.pass(step.ms);
   } else if (step.kind === "update") {
@@ -55,7 +73,8 @@ async function take(model, ids, step) {
   } else if (step.kind === "race") {
     const close = () => gateway.close(model.request(), id);
     const update = () => gateway.update(model.request(), id, { max_cost_cents: 9 });
-    await Promise.allSettled([exec(), gateway.tick(), close(), update(), close(), gateway.reconcile()]);
+    const resume = () => gateway.changeState(model.request(), "resume", id, {});
+    await Promise.allSettled([exec(), gateway.tick(), resume(), close(), update(), close(), gateway.reconcile()]);
   } else if (step.kind === "restart") {
     if (step.lose !== null) provider.boxes.delete(ids[step.lose % ids.length]);
     await model.restart();
@@ -76,6 +95,7 @@ test("random calls, failures, crashes and clock jumps across a month's end never
   const property = fc.asyncProperty(stepLists, policies, async (steps, policy) => {
     await using model = await modelledGateway({ policy, startMs: Date.UTC(2027, 0, 31, 23, 56) });
     const ids = [];
+    model.done = seen;
     for (const next of steps) {
       model.provider.next = next.outcome ?? "work";
       const died = new Promise((resolve) => (model.provider.onHang = resolve)).then(() => model.restart());
@@ -86,8 +106,11 @@ test("random calls, failures, crashes and clock jumps across a month's end never
       await expectSoundBooks(model);
     }
     await model.gateway.closeAll();
+    model.pass(2 * 86_400_000);
+    await model.gateway.tick();
+    await model.gateway.reconcile();
     await expectSoundBooks(model);
-    expect(model.provider.boxes.size).toBe(0);
+    expect([model.provider.boxes.size, model.provider.snapshots.size]).toEqual([0, 0]);
   });
   await fc.assert(property, { seed: 20261225, numRuns: 120 });
   expect([...seen]).toEqual(
@@ -99,6 +122,7 @@ test("random calls, failures, crashes and clock jumps across a month's end never
       "idempotency_mismatch",
       "sandbox_paused",
       "sandbox_ended",
+      ...["pause", "stop", "resume", "snapshot", "fork"],
     ]),
   );
 });
