@@ -25,7 +25,7 @@ export class Report {
   missed = 0;
 
   timing(name: string, { medianMs, p95Ms }: Summary): void {
-    this.#line(name, `median ${medianMs.toPrecision(3)} ms, p95 ${p95Ms.toPrecision(3)} ms`);
+    this.#line(name, `median ${Number(medianMs.toPrecision(3))} ms, p95 ${Number(p95Ms.toPrecision(3))} ms`);
   }
 
   figure(name: string, value: number, unit: string): void {

@@ -225,3 +225,28 @@ test("a refusal is an error result with Corral's code, and costs nothing", async
     expect(await agent.call(tool, args)).toMatchObject({ ...expected, remaining_cents: 2 });
   }
 });
+
+test("an agent pauses, snapshots, rolls back and forks a sandbox", async () => {
+  const agent = await overHttp(server);
+  const box = await agent.sandbox();
+  await box.sh("echo first > /tmp/n");
+  expect(await box.data("snapshots", { action: "take", snapshot: "first" })).toMatchObject({ has_memory: true });
+  await box.sh("echo second > /tmp/n");
+  expect(await box.data("set_sandbox_state", { action: "pause" })).toMatchObject({ state: "paused" });
+  expect(await box.call("run_command", { command: "true" })).toMatchObject({ error: "sandbox_paused" });
+  await box.data("set_sandbox_state", { action: "resume" });
+
+  const [{ sandbox_id }] = (await box.data("fork_sandbox", { max_cost_cents: 1 })).sandboxes;
+  await box.data("snapshots", { action: "rollback", snapshot: "first" });
+  expect(await agent.data("run_command", { sandbox_id, command: "cat /tmp/n" })).toMatchObject({ stdout: "second\n" });
+  await agent.data("close_sandbox", { sandbox_id });
+  const fromSnapshot = await agent.sandbox({ snapshot: "first" });
+  expect([await box.sh("cat /tmp/n"), await fromSnapshot.sh("cat /tmp/n")]).toEqual(["first\n", "first\n"]);
+
+  expect(await agent.call("snapshots", { action: "rollback", snapshot: "first" })).toMatchObject({
+    error: "invalid_request",
+    message: expect.stringContaining("sandbox_id"),
+  });
+  await agent.data("snapshots", { action: "delete", snapshot: "first" });
+  expect((await agent.data("snapshots", { action: "list" })).snapshots).toEqual([]);
+});

@@ -8,19 +8,25 @@ const capCents = fc.option(fc.constantFrom(0.05, 0.1, 0.3, 3, 50), { nil: undefi
 const lifetimeMs = fc.constantFrom(1000, 40_000, 300_000, 3_600_000);
 const which = fc.nat(20);
 const step = fc.oneof(
-  fc.record({
-    kind: fc.constant("create"),
-    billing: fc.constantFrom("one_off", "session"),
-    capCents,
-    lifetimeMs,
-    outcome,
-  }),
-  fc.record({
-    kind: fc.constant("exec"),
-    which,
-    outcome,
-    repeat: fc.option(fc.constantFrom("a", "b"), { nil: undefined }),
-  }),
+  {
+    weight: 2,
+    arbitrary: fc.record({
+      kind: fc.constant("create"),
+      billing: fc.constantFrom("one_off", "session"),
+      capCents,
+      lifetimeMs,
+      outcome,
+    }),
+  },
+  {
+    weight: 2,
+    arbitrary: fc.record({
+      kind: fc.constant("exec"),
+      which,
+      outcome,
+      repeat: fc.option(fc.constantFrom("a", "b"), { nil: undefined }),
+    }),
+  },
   fc.record({ kind: fc.constant("key"), change: fc.constantFrom("revoke", "rotate", "rotate", "top up", "expire") }),
   fc.record({ kind: fc.constant("jump"), ms: fc.constantFrom(-90_000, -1000, 240_000, 86_400_000) }),
   fc.record({ kind: fc.constant("update"), which, capCents, lifetimeMs: fc.option(lifetimeMs, { nil: undefined }) }),
@@ -112,7 +118,7 @@ test("random calls, failures, crashes and clock jumps across a month's end never
     await expectSoundBooks(model);
     expect([model.provider.boxes.size, model.provider.snapshots.size]).toEqual([0, 0]);
   });
-  await fc.assert(property, { seed: 20261225, numRuns: 120 });
+  await fc.assert(property, { seed: 20261225, numRuns: 150 });
   expect([...seen]).toEqual(
     expect.arrayContaining([
       "over_max",
