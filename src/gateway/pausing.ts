@@ -6,7 +6,7 @@ import type { PauseRequest, ResumeRequest } from "../contract/state.ts";
 import { findSandbox, habitsOf, isHeld, type Rest, requireAtMost, type Sandbox } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { describe, requireLive, requireRunning, requireSession, whyPaused } from "./lookup.ts";
-import { carryOutRenewal, planRenewal, readMeter } from "./meter.ts";
+import { carryOutRenewal, planRenewal, type Renewal, readMeter } from "./meter.ts";
 import type { Plan } from "./path.ts";
 import { requireWithinKey } from "./update.ts";
 
@@ -54,6 +54,28 @@ export async function planRest(
   };
 }
 
+class Rehearsed extends Error {}
+
+/**
+ * Loading lets a guest run for a moment and uses up its saved memory, so the renewal is first tried and rolled back.
+ * It comes before the real renewal so that the meter starts only once the sandbox can run.
+ */
+async function loadIfPayable(context: Context, sandbox: Sandbox, changes: Renewal): Promise<void> {
+  const renewal = planRenewal(context, sandbox, changes);
+  const reading = await renewal.run();
+  let wouldRun = false;
+  try {
+    await context.store.transact(async (tx) => {
+      await renewal.commit(tx, reading);
+      wouldRun = (await findSandbox(tx, sandbox.id))?.state === "running";
+      throw new Rehearsed();
+    });
+  } catch (error) {
+    if (!(error instanceof Rehearsed)) throw error;
+  }
+  if (wouldRun) await serviceOf(context, sandbox.service).provider.load(sandbox.id);
+}
+
 export async function planResume(
   context: Context,
   sandbox: Sandbox,
@@ -65,11 +87,11 @@ export async function planResume(
   const roomMs = sandbox.created_at_ms + (key.policy.max_lifetime_ms ?? Number.POSITIVE_INFINITY) - nowMs;
   const leftMs = sandbox.left_ms ?? (nowMs < sandbox.expires_at_ms ? undefined : habitsOf(sandbox).lifetime_ms);
   const lifetime_ms = changes.lifetime_ms ?? (leftMs && Math.max(Math.min(leftMs, roomMs), 1));
-  const renewal = planRenewal(context, sandbox, { ...changes, lifetime_ms, wakes: true });
+  const terms = { ...changes, lifetime_ms, wakes: true };
+  const renewal = planRenewal(context, sandbox, terms);
   return {
     ...renewal,
-    // It is brought into memory first, so that the meter starts only once it can run.
-    run: () => serviceOf(context, sandbox.service).provider.load(sandbox.id).then(renewal.run),
+    run: () => loadIfPayable(context, sandbox, terms).then(renewal.run),
     async commit(tx: Db, reading: Reading) {
       const { data } = await renewal.commit(tx, reading);
       if (data.state === "running") return { data };
@@ -82,7 +104,7 @@ export async function planResume(
 async function wake(context: Context, id: string): Promise<void> {
   const sandbox = await findSandbox(context.store.db, id);
   if (sandbox?.state_reason !== "idle") return;
-  await serviceOf(context, sandbox.service).provider.load(id);
+  await loadIfPayable(context, sandbox, { wakes: true });
   await carryOutRenewal(context, sandbox, { wakes: true });
 }
 
