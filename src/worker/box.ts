@@ -69,7 +69,11 @@ export class Box {
 
   private constructor(settings: BoxSettings, dir: string, record: BoxRecord) {
     this.#settings = settings;
-    this.body = new Body(settings, dir, record, { onRun: (run) => this.#attend(run), onChange: () => this.#enforce() });
+    this.body = new Body(settings, dir, record, {
+      onRun: (run) => this.#attend(run),
+      onChange: () => this.#enforce(),
+      isPaused: () => this.#refusal !== undefined,
+    });
     const wakeForCommand = () => this.#configureClients().then(() => this.#wake());
     const commands = new GuestCommands(wakeForCommand, record.shape.memoryMib);
     this.computer = { commands, files: new GuestFiles(() => this.#wake()) };
@@ -185,7 +189,8 @@ export class Box {
     this.#saveFailure = null;
     this.#enforce();
     // Its background work must go on without waiting for a call.
-    if (!this.isAlive && this.body.hasSavedMemory && !this.body.isBusy) {
+    const isPutAway = this.body.isHeld || (!this.isAlive && this.body.hasSavedMemory);
+    if (isPutAway && !this.body.isBusy) {
       this.body
         .load()
         .catch((err: unknown) => this.#settings.log.warn({ err, box: this.name }, "cannot wake a sandbox"));
@@ -265,7 +270,7 @@ export class Box {
   async #wake(): Promise<Awake> {
     this.#refuseIfUnusable();
     let { run } = this.body;
-    if (!run || this.body.isBusy) {
+    if (!run || this.body.isBusy || this.body.isHeld) {
       run = await this.body.load();
       this.#refuseIfUnusable();
     }

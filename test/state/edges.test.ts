@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { Api } from "../support/api.ts";
+import { Api, Box } from "../support/api.ts";
 import { useServer } from "../support/server.ts";
-import { act } from "./task.ts";
+import { act, EVERYTHING, mark, marksOf } from "./task.ts";
 
 const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
 const owner = new Api(server, "ownerKey");
@@ -17,4 +17,33 @@ test("a resume or start that is refused for money loads nothing", async () => {
     expect(await agent.call("POST", `${box.path}/resume`)).toMatchObject({ error: "sandbox_paused" });
   }
   expect([await saved.info(), await stopped.info()]).toMatchObject([{ memory: "on_disk" }, { memory: "none" }]);
+});
+
+test("copying a paused sandbox again and again does not let it run", async () => {
+  const box = await mark(await (await owner.withNewKey()).sandbox());
+  await box.start([
+    "python3",
+    "-c",
+    "import time\nlog = open('ticks', 'w', 1)\nwhile True: print(time.time(), file=log); time.sleep(0.001)",
+  ]);
+  await box.sh("until [ -s ticks ]; do sleep 0.05; done");
+  await act(box, "pause");
+  await act(box, "snapshot");
+  const fromMs = Date.now();
+  for (const files_only of [true, false, true]) await act(box, "snapshot", { files_only });
+  const [{ sandbox_id }] = (await act(box, "fork")).sandboxes;
+  const toMs = Date.now();
+  await act(box, "resume");
+  const ticks = (await box.sh("sleep 0.1; cat ticks")).split("\n").map((seconds) => Number(seconds) * 1000);
+  expect(ticks.filter((atMs) => atMs > fromMs && atMs < toMs)).toHaveLength(0);
+  expect(ticks.some((atMs) => atMs > toMs)).toBe(true);
+  const child = new Box(box.api, sandbox_id);
+  expect([await marksOf(box), await marksOf(child)]).toEqual([EVERYTHING, EVERYTHING]);
+  await child.close();
+
+  await act(box, "pause");
+  await act(box, "snapshot");
+  await server.restart();
+  await act(box, "resume");
+  expect(await marksOf(box)).toBe(EVERYTHING);
 });

@@ -20,6 +20,7 @@ export interface Watcher {
   onRun(run: Run): void;
   /** The run has gone, or `isSaving` has changed. */
   onChange(): void;
+  isPaused(): boolean;
 }
 
 /**
@@ -36,6 +37,8 @@ export class Body {
   readonly #turns = pLimit(1);
   #ending: CorralError | undefined;
   #cpuUs = 0;
+  /** A paused run that a save has left held still. Letting it go would let it run, unpaid, at every save. */
+  #held: Run | undefined;
 
   constructor(
     settings: BoxSettings,
@@ -50,6 +53,10 @@ export class Body {
 
   get isBusy(): boolean {
     return this.#turns.activeCount + this.#turns.pendingCount > 0;
+  }
+
+  get isHeld(): boolean {
+    return this.run !== undefined && this.run === this.#held;
   }
 
   get hasSavedMemory(): boolean {
@@ -91,6 +98,7 @@ export class Body {
   /** Has it running: from its saved memory if that can be used, and otherwise from its files. */
   load(isFirst = false): Promise<Run> {
     return this.#inTurn(async () => {
+      if (this.isHeld && !this.#watcher.isPaused()) await this.#holdingStill(async () => {});
       if (this.run) return this.run;
       // Whatever survived its keeper, frozen, still holds the disk.
       await this.#removeCgroup();
@@ -229,7 +237,8 @@ export class Body {
     this.isSaving = true;
     this.#watcher.onChange();
     try {
-      await still.begin();
+      if (!this.isHeld) await still.begin();
+      this.#held = run;
       await work(still);
     } catch (cause) {
       // A run that is still there is the truth, whatever was saved.
@@ -237,7 +246,10 @@ export class Body {
       throw saveFailure(cause);
     } finally {
       this.#delete(MEMORY_DRAFT);
-      if (this.run && this.run === run) await still.end().catch(() => still.recover());
+      if (!this.isHeld || !this.#watcher.isPaused()) {
+        this.#held = undefined;
+        if (this.run && this.run === run) await still.end().catch(() => still.recover());
+      }
       this.isSaving = false;
       this.#watcher.onChange();
     }
