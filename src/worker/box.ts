@@ -181,16 +181,17 @@ export class Box {
   }
 
   lease(untilMs: number): void {
-    if (this.#refusal) this.#activity.touch();
+    const wasPaused = this.#refusal !== undefined;
+    if (wasPaused) this.#activity.touch();
     this.#leaseUntilMs = untilMs;
     this.#refusal = undefined;
     this.pausedAtMs = Number.POSITIVE_INFINITY;
     this.saveFailedAtMs = 0;
     this.#saveFailure = null;
     this.#enforce();
-    // Its background work must go on without waiting for a call.
+    // Its background work must go on without waiting for a call, even if a save that is under way unloads it.
     const isPutAway = this.body.isHeld || (!this.isAlive && this.body.hasSavedMemory);
-    if (isPutAway && !this.body.isBusy) {
+    if (this.body.isBusy ? wasPaused : isPutAway) {
       this.body
         .load()
         .catch((err: unknown) => this.#settings.log.warn({ err, box: this.name }, "cannot wake a sandbox"));

@@ -1,6 +1,8 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Api, Box } from "../support/api.ts";
-import { useServer } from "../support/server.ts";
+import { until, useServer } from "../support/server.ts";
 import { act, EVERYTHING, mark, marksOf } from "./task.ts";
 
 const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
@@ -46,4 +48,17 @@ test("copying a paused sandbox again and again does not let it run", async () =>
   await server.restart();
   await act(box, "resume");
   expect(await marksOf(box)).toBe(EVERYTHING);
+});
+
+test("a sandbox whose limit is raised while it is being saved goes on without a call", async () => {
+  await server.restart({ CORRAL_SLEEP_TO_DISK_AFTER_MS: "0" });
+  const agent = await owner.withNewKey();
+  const box = await agent.sandbox();
+  await box.sh("head -c 200M /dev/urandom > /tmp/ballast");
+  await change(agent, { monthly_limit_cents: 0 });
+  await until(() => existsSync(join(server.home, "sandboxes", box.id, "held-still")), "the save");
+  await change(agent, { monthly_limit_cents: 5 });
+  await until(() => !existsSync(join(server.home, "sandboxes", box.id, "held-still")), "it to be let go", 8000);
+  await until(async () => (await box.info()).memory === "resident", "its memory", 8000);
+  await server.restart();
 });
