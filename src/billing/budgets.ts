@@ -76,6 +76,16 @@ export class OverBudget extends CorralError {
   }
 }
 
+/** For what is charged afterwards, and so has no hold to refuse it. */
+export async function requireFunds(db: Db, key: Key, neededMicros: number, nowMs: number): Promise<void> {
+  for (const budget of await budgetsOf(db, key, dayOf(nowMs))) {
+    const totals = await totalsOf(db, budget);
+    if (totals.spent + totals.held + neededMicros > (budget.limitMicros ?? Number.POSITIVE_INFINITY)) {
+      throw new OverBudget(budget, totals, neededMicros);
+    }
+  }
+}
+
 export async function describeKey(db: Db, key: Key, nowMs: number): Promise<Account> {
   const day = dayOf(nowMs);
   const budgets = await budgetsOf(db, key, day);

@@ -1,9 +1,9 @@
-import { closeTab, type Db, type Key, openTab, readKey, readTab, renewSlice } from "../billing/index.ts";
+import { closeTab, type Db, type Key, openTab, readKey, readTab, renewSlice, requireFunds } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { newId } from "../contract/ids.ts";
 import type { RollbackRequest, SnapshotInfo, SnapshotRequest } from "../contract/state.ts";
-import { MIB, toCents } from "../contract/units.ts";
-import { tariffFor } from "../pricing/prices.ts";
+import { DAY_MS, MIB, toCents } from "../contract/units.ts";
+import { storageMicros, tariffFor } from "../pricing/prices.ts";
 import {
   deleteSnapshot,
   findNamedSnapshot,
@@ -79,13 +79,20 @@ export async function planSnapshot(context: Context, sandbox: Sandbox, request: 
     throw new CorralError("quota_exceeded", `A key keeps at most ${MAX_SNAPSHOTS} snapshots. Delete one first.`);
   }
   const key = await readKey(db, "id", key_id);
-  await requireStorage(db, key, Math.ceil((await provider.meter(sandbox.id)).diskBytes / MIB));
+  const diskMib = Math.ceil((await provider.meter(sandbox.id)).diskBytes / MIB);
+  await requireStorage(db, key, diskMib);
+  const tariff = tariffFor(prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
   const id = newId("snap_");
   const forget = async () => void context.snapshotsUnderWay.delete(id);
   return {
     service,
     price: { ...FREE, terms: `Then ${toCents(prices.storageGibMonthMicros)} cents per GiB-month while it is kept.` },
     detail: name ?? id,
+    // Storage that does not fit a budget goes unbilled, so the key must have room for the first day's.
+    async reserve(tx) {
+      const micros = storageMicros(tariff, diskMib * DAY_MS);
+      if (micros > 0) await requireFunds(tx, key, micros, context.nowMs());
+    },
     run() {
       context.snapshotsUnderWay.add(id);
       return provider.snapshot(sandbox.id, { id, withMemory: !request.files_only, toKeep: true });
@@ -103,7 +110,6 @@ export async function planSnapshot(context: Context, sandbox: Sandbox, request: 
         },
       };
       await insertSnapshot(tx, row);
-      const tariff = tariffFor(prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
       await openTab(tx, { sandboxId: id, keyId: key_id, service, tariff, maxCostMicros: null }, nowMs);
       await tick(context, tx, { ...row, key_name });
       return { data: await describeSnapshot(tx, { ...row, key_name }) };

@@ -62,3 +62,12 @@ test("a sandbox whose limit is raised while it is being saved goes on without a 
   await until(async () => (await box.info()).memory === "resident", "its memory", 8000);
   await server.restart();
 });
+
+test("a key with no money left takes no snapshot", async () => {
+  const agent = await owner.withNewKey();
+  const box = await agent.sandbox();
+  await change(agent, { monthly_limit_cents: 0 });
+  expect(await agent.call("POST", `${box.path}/snapshot`)).toMatchObject({ error: "monthly_limit" });
+  await change(agent, { monthly_limit_cents: 1 });
+  await act(box, "snapshot");
+});
