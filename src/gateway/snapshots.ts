@@ -28,12 +28,12 @@ import { FREE } from "./price.ts";
 
 const MAX_SNAPSHOTS = 1000;
 
-/** By its id, or by its name among the key's own. To all but the owner, another key's looks like one that never was. */
-export async function ownSnapshot(context: Context, key: Key, reference: string): Promise<Snapshot> {
+/** By its id, or by its name among `namedBy`'s. To all but the owner, another key's looks like one that never was. */
+export async function ownSnapshot(context: Context, key: Key, reference: string, namedBy = key.id): Promise<Snapshot> {
   const { db } = context.store;
   const byId = await findSnapshot(db, reference);
   const snapshot =
-    byId && (byId.key_id === key.id || key.is_owner) ? byId : await findNamedSnapshot(db, key.id, reference);
+    byId && (byId.key_id === key.id || key.is_owner) ? byId : await findNamedSnapshot(db, namedBy, reference);
   if (snapshot && context.nowMs() < snapshot.expires_at_ms) return snapshot;
   throw new CorralError(
     "snapshot_not_found",
@@ -134,7 +134,8 @@ export function planDeletion(context: Context, snapshot: Snapshot): Plan<void, S
 }
 
 export async function planRollback(context: Context, caller: Key, sandbox: Sandbox, request: RollbackRequest) {
-  const snapshot = await ownSnapshot(context, caller, request.snapshot);
+  // A snapshot belongs to its sandbox's key even where the owner took it.
+  const snapshot = await ownSnapshot(context, caller, request.snapshot, sandbox.key_id);
   const { vcpus, memory_mib, disk_mib, isolation }: Heritage = JSON.parse(snapshot.heritage);
   const differs = Object.entries({ vcpus, memory_mib, disk_mib, isolation }).find(
     ([field, value]) => sandbox[field as keyof Sandbox] !== value,

@@ -71,3 +71,18 @@ test("a key with no money left takes no snapshot", async () => {
   await change(agent, { monthly_limit_cents: 1 });
   await act(box, "snapshot");
 });
+
+test("in the owner's rollback of another key's sandbox, a name means that key's snapshot", async () => {
+  const own = await owner.sandbox();
+  await own.sh("echo owner > whose");
+  await act(own, "snapshot", { name: "good" });
+  const box = new Box(owner, (await (await owner.withNewKey()).sandbox()).id);
+  await box.sh("echo agent > whose");
+  expect(await owner.call("POST", `${box.path}/rollback`, { snapshot: "good" })).toMatchObject({
+    error: "snapshot_not_found",
+  });
+  await act(box, "snapshot", { name: "good" });
+  await box.sh("rm whose");
+  await act(box, "rollback", { snapshot: "good" });
+  expect(await box.sh("cat whose")).toBe("agent");
+});
