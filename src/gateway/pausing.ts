@@ -8,6 +8,7 @@ import { type Context, serviceOf } from "./context.ts";
 import { describe, requireLive, requireRunning, requireSession, whyPaused } from "./lookup.ts";
 import { carryOutRenewal, planRenewal, type Renewal, readMeter } from "./meter.ts";
 import type { Plan } from "./path.ts";
+import { requireLifetime } from "./policy.ts";
 import { requireWithinKey } from "./update.ts";
 
 /** Its lifetime stands still, and a time of retention runs instead. The key's own limit on a lifetime covers both. */
@@ -25,7 +26,12 @@ export async function restOf(
   );
   const { max_lifetime_ms } = (await readKey(context.store.db, "id", sandbox.key_id)).policy;
   const nowMs = context.nowMs();
-  const expiresAtMs = Math.min(nowMs + keptMs, sandbox.created_at_ms + (max_lifetime_ms ?? Number.POSITIVE_INFINITY));
+  // The limit may have been lowered since, and must not make a pause end it sooner than running on would.
+  const limitMs = Math.max(
+    sandbox.created_at_ms + (max_lifetime_ms ?? Number.POSITIVE_INFINITY),
+    sandbox.expires_at_ms,
+  );
+  const expiresAtMs = Math.min(nowMs + keptMs, limitMs);
   const leftMs =
     sandbox.left_ms ?? (nowMs < sandbox.expires_at_ms ? sandbox.expires_at_ms - nowMs : habitsOf(sandbox).lifetime_ms);
   return { reason: sandbox.state_reason === "stopped" ? "stopped" : reason, expiresAtMs, leftMs };
@@ -86,7 +92,9 @@ export async function planResume(
   const nowMs = context.nowMs();
   const roomMs = sandbox.created_at_ms + (key.policy.max_lifetime_ms ?? Number.POSITIVE_INFINITY) - nowMs;
   const leftMs = sandbox.left_ms ?? (nowMs < sandbox.expires_at_ms ? undefined : habitsOf(sandbox).lifetime_ms);
-  const lifetime_ms = changes.lifetime_ms ?? (leftMs && Math.max(Math.min(leftMs, roomMs), 1));
+  // With no time to run in, resuming would only end it.
+  if (leftMs) requireLifetime(key, nowMs - sandbox.created_at_ms + 1000);
+  const lifetime_ms = changes.lifetime_ms ?? (leftMs && Math.min(leftMs, roomMs));
   const terms = { ...changes, lifetime_ms, wakes: true };
   const renewal = planRenewal(context, sandbox, terms);
   return {

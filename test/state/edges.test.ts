@@ -86,3 +86,15 @@ test("in the owner's rollback of another key's sandbox, a name means that key's 
   await act(box, "rollback", { snapshot: "good" });
   expect(await box.sh("cat whose")).toBe("agent");
 });
+
+test("under a limit on lifetime that it has already passed, neither a pause nor a resume ends a sandbox", async () => {
+  const agent = await owner.withNewKey();
+  const box = await agent.sandbox();
+  const { expires_at } = await box.info();
+  await box.sh("sleep 1");
+  await change(agent, { max_lifetime_ms: 1000 });
+  expect(await act(box, "pause")).toMatchObject({ state: "paused", expires_at });
+  expect(await agent.call("POST", `${box.path}/resume`)).toMatchObject({ error: "quota_exceeded" });
+  await change(agent, { max_lifetime_ms: null });
+  expect(await act(box, "resume")).toMatchObject({ state: "running" });
+});
