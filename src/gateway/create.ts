@@ -47,6 +47,7 @@ import {
   requireNetwork,
   requireRoom,
   requireSecretsAllowed,
+  requireTimeToRest,
 } from "./policy.ts";
 import { flatPrice, type Price, type Terms } from "./price.ts";
 import { requireSecrets } from "./secrets.ts";
@@ -122,6 +123,7 @@ async function specWithinKey(context: Context, { key, service, billing, params, 
   const usual = { ...DEFAULT_SHAPE, ...context.sleep, ...span };
   const spec = resolveSpec(params, serviceOf(context, service).provider.capabilities, defaultsUnder(key, usual));
   requireLifetime(key, spec.lifetimeMs);
+  if (spec.onTimeout === "pause") requireTimeToRest(key, spec.lifetimeMs);
   await requireRoom(context.store.db, key, spec.shape);
   return spec;
 }

@@ -63,6 +63,15 @@ export function requireLifetime({ policy }: Key, lifetimeMs: number): void {
   throw new CorralError("quota_exceeded", message);
 }
 
+/** The key's limit covers time spent paused too, so a lifetime that takes all of it leaves none. */
+export function requireTimeToRest({ policy }: Key, lifetimeMs: number): void {
+  if (lifetimeMs < (policy.max_lifetime_ms ?? Number.POSITIVE_INFINITY)) return;
+  const message =
+    `This key's sandboxes may live ${policy.max_lifetime_ms} ms in all, paused or not, so this one would end at its ` +
+    `timeout rather than pause. Give a shorter lifetime_ms, ${ASK_THE_OWNER}.`;
+  throw new CorralError("quota_exceeded", message);
+}
+
 /** The defaults, cut down so that leaving a field out never passes a quota by itself. */
 export function defaultsUnder({ policy }: Key, usual: Usual): Usual {
   const under = (quota: number | null, value: number, least: number) =>

@@ -98,3 +98,9 @@ test("under a limit on lifetime that it has already passed, neither a pause nor 
   await change(agent, { max_lifetime_ms: null });
   expect(await act(box, "resume")).toMatchObject({ state: "running" });
 });
+
+test("a pause on timeout is refused where the key's limit would end the sandbox at that moment", async () => {
+  const agent = await owner.withNewKey({ max_lifetime_ms: 60_000 });
+  expect(await agent.call("POST", "/sandboxes", { on_timeout: "pause" })).toMatchObject({ error: "quota_exceeded" });
+  await agent.sandbox({ on_timeout: "pause", lifetime_ms: 30_000 });
+});
