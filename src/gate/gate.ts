@@ -33,7 +33,8 @@ export class Gate implements Keep {
   policy: Policy;
   readonly #commons: Commons;
   readonly #audit: Audit;
-  readonly #standIns: StandIns;
+  readonly #standInsPath: string;
+  #standIns: StandIns;
   readonly #passages = new Set<Passage>();
   #grants: { grant: Grant; hosts: Rule[] }[] = [];
   #lookups = 0;
@@ -45,6 +46,7 @@ export class Gate implements Keep {
     this.policy = new Policy("none", commons.presets);
     this.#commons = commons;
     this.#audit = audit;
+    this.#standInsPath = standInsPath;
     this.#standIns = new StandIns(standInsPath);
   }
 
@@ -66,6 +68,11 @@ export class Gate implements Keep {
 
   grantsFor({ host, port }: Target): Grant[] {
     return this.#grants.flatMap(({ grant, hosts }) => (hosts.some((rule) => covers(rule, host, port)) ? [grant] : []));
+  }
+
+  /** For a guest whose memory has been replaced, together with the file. */
+  rereadStandIns(): void {
+    this.#standIns = new StandIns(this.#standInsPath);
   }
 
   cutAll(): void {

@@ -225,6 +225,11 @@ export class Box {
     }
   }
 
+  async rollBack(origin: Origin, interruption: CorralError): Promise<void> {
+    await this.body.rollBack(origin, interruption);
+    this.#gate?.rereadStandIns();
+  }
+
   setStarved(isStarved: boolean): void {
     this.#isStarved = isStarved;
     this.#applyFreezer();

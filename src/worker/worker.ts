@@ -163,7 +163,7 @@ export class Worker {
   }
 
   rollBack(id: string, snapshot: SnapshotUse): Promise<void> {
-    return this.#box(id).body.rollBack(this.#originOf(snapshot), replaced("was rolled back"));
+    return this.#box(id).rollBack(this.#originOf(snapshot), replaced("was rolled back"));
   }
 
   condition(id: string): Condition | undefined {

@@ -170,6 +170,7 @@ export class Body {
         this.#delete(MEMORY_DIR);
         renameSync(join(draft, DISK_FILE), this.#path(DISK_FILE));
         this.change(lineage);
+        copyStandIns(draft, this.dir);
         if (existsSync(join(draft, MEMORY_DIR))) renameSync(join(draft, MEMORY_DIR), this.#path(MEMORY_DIR));
       } catch (cause) {
         throw saveFailure(cause);
