@@ -69,7 +69,11 @@ export class Box {
 
   private constructor(settings: BoxSettings, dir: string, record: BoxRecord) {
     this.#settings = settings;
-    this.body = new Body(settings, dir, record, { onRun: (run) => this.#attend(run), onChange: () => this.#enforce() });
+    this.body = new Body(settings, dir, record, {
+      onRun: (run) => this.#attend(run),
+      onChange: () => this.#enforce(),
+      isPaused: () => this.#refusal !== undefined,
+    });
     const wakeForCommand = () => this.#configureClients().then(() => this.#wake());
     const commands = new GuestCommands(wakeForCommand, record.shape.memoryMib);
     this.computer = { commands, files: new GuestFiles(() => this.#wake()) };
@@ -177,15 +181,17 @@ export class Box {
   }
 
   lease(untilMs: number): void {
-    if (this.#refusal) this.#activity.touch();
+    const wasPaused = this.#refusal !== undefined;
+    if (wasPaused) this.#activity.touch();
     this.#leaseUntilMs = untilMs;
     this.#refusal = undefined;
     this.pausedAtMs = Number.POSITIVE_INFINITY;
     this.saveFailedAtMs = 0;
     this.#saveFailure = null;
     this.#enforce();
-    // Its background work must go on without waiting for a call.
-    if (!this.isAlive && this.body.hasSavedMemory && !this.body.isBusy) {
+    // Its background work must go on without waiting for a call, even if a save that is under way unloads it.
+    const isPutAway = this.body.isHeld || (!this.isAlive && this.body.hasSavedMemory);
+    if (this.body.isBusy ? wasPaused : isPutAway) {
       this.body
         .load()
         .catch((err: unknown) => this.#settings.log.warn({ err, box: this.name }, "cannot wake a sandbox"));
@@ -217,6 +223,11 @@ export class Box {
       this.#saveFailure = messageOf(error);
       this.saveFailedAtMs = Date.now();
     }
+  }
+
+  async rollBack(origin: Origin, interruption: CorralError): Promise<void> {
+    await this.body.rollBack(origin, interruption);
+    this.#gate?.rereadStandIns();
   }
 
   setStarved(isStarved: boolean): void {
@@ -265,7 +276,7 @@ export class Box {
   async #wake(): Promise<Awake> {
     this.#refuseIfUnusable();
     let { run } = this.body;
-    if (!run || this.body.isBusy) {
+    if (!run || this.body.isBusy || this.body.isHeld) {
       run = await this.body.load();
       this.#refuseIfUnusable();
     }

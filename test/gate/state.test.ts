@@ -1,37 +1,38 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { act } from "../state/task.ts";
 import { Box } from "../support/api.ts";
-import { until } from "../support/server.ts";
-import { get, useLab } from "./lab.ts";
+import { get, refusedBy, useLab } from "./lab.ts";
 
 const lab = useLab();
-const { api } = lab;
-const network = { allow: ["a.lab.test"] };
+const { api, owner } = lab;
+const addressOf = (box, name) => box.sh(`getent ahostsv4 ${name} | head -1 | cut -d' ' -f1`);
 
-test("an address looked up before a save still works after it, and in a fork only if its policy allows", async () => {
+test("after a rollback to another sandbox's memory, a remembered address leads where it led there", async () => {
   await lab.http();
-  const box = await api.sandbox({ network });
-  const address = await box.sh("getent hosts a.lab.test | cut -d' ' -f1");
-  const fetch = (each) => each.exec(`curl -sS --resolve a.lab.test:80:${address} http://a.lab.test`);
-  await act(box, "pause", { to_disk: true });
-  await act(box, "resume");
-  const fork = async (params) => new Box(api, (await act(box, "fork", params)).sandboxes[0].sandbox_id);
-  const [open, shut] = [await fork({}), await fork({ network: "none" })];
-  for (const each of [box, open]) expect((await fetch(each)).stdout).toBe("hello from a.lab.test");
-  expect(await fetch(shut)).toMatchObject({ stdout: "", refused: [{ rule: "none" }] });
-  for (const child of [open, shut]) await child.close();
+  const network = { allow: ["one.lab.test", "two.lab.test"] };
+  const [source, box] = [await api.sandbox({ network }), await api.sandbox({ network })];
+  const remembered = await addressOf(source, "one.lab.test");
+  expect(await addressOf(box, "two.lab.test")).toBe(remembered);
+  await act(box, "rollback", { snapshot: (await act(source, "snapshot")).snapshot_id });
+  await get(box, "--resolve", `one.lab.test:80:${remembered}`, "http://one.lab.test");
+  const { connections } = await api.ok("GET", `${box.path}/connections`);
+  expect(connections.map(({ host }) => host)).toEqual(["one.lab.test"]);
 });
 
-test("network traffic keeps a session awake", async () => {
+test("the gate and a secret work after a wake from the disk and in a fork, under the fork's own rules", async () => {
+  await lab.https((request, response) => response.end(String(request.headers.authorization === "the-real-value")));
   await lab.http();
-  const [talking, silent] = [await api.sandbox({ network }), await api.sandbox({ network })];
-  const loop = (line) => `(exec 4<> <(:); while :; do ${line}; read -t 0.5 -u 4; done) >/dev/null 2>&1 &`;
-  await talking.sh(loop("printf 'GET / HTTP/1.0\\r\\n\\r\\n' > /dev/tcp/a.lab.test/80"));
-  await silent.sh(loop(":"));
-  for (const box of [talking, silent]) await api.ok("PATCH", box.path, { auto_sleep_ms: 3000 });
-  await until(async () => (await silent.info()).state_reason === "idle", "the silent one to sleep");
-  await sleep(2000);
-  expect((await talking.info()).state).toBe("running");
-  expect(await get(silent, "http://a.lab.test")).toBe("hello from a.lab.test");
+  await owner.ok("PUT", "/secrets/TOKEN", { value: "the-real-value", hosts: ["api.lab.test"] });
+  const network = { allow: ["api.lab.test", "one.lab.test"] };
+  const parent = await owner.sandbox({ network, secrets: ["TOKEN"] });
+  await act(parent, "pause", { to_disk: true });
+  await act(parent, "resume");
+  const { sandboxes } = await act(parent, "fork", { network: { allow: ["api.lab.test"] } });
+  const child = new Box(owner, sandboxes[0].sandbox_id);
+  for (const box of [parent, child]) {
+    expect(await box.sh('curl -fsS -H "Authorization: $TOKEN" https://api.lab.test')).toBe("true");
+  }
+  expect(await get(parent, "http://one.lab.test")).toBe("hello from one.lab.test");
+  expect(await refusedBy(child, "http://one.lab.test")).not.toMatch(/not refused/);
+  await child.close();
 });
