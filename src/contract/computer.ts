@@ -1,6 +1,7 @@
 /** What can be done inside a sandbox, whoever provides it. Arguments and results are plain data and streams. */
 import type { Command, ExitStatus, ProcessInfo, StreamName, TerminalSize } from "./commands.ts";
 import type { ArchiveSummary, FileEntry, FileTarget, MoveRequest, WatchEvent } from "./files.ts";
+import type { Restart, SandboxService } from "./sandbox-services.ts";
 
 export type Bytes = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 
@@ -51,9 +52,24 @@ export interface Files {
   writeArchive(target: FileTarget, tar: Bytes): Promise<ArchiveSummary>;
 }
 
+export interface ServiceSpec {
+  name: string;
+  launch: Launch;
+  restart: Restart;
+  health: { command: Command; intervalMs: number; graceMs: number } | null;
+}
+
+export interface Services {
+  /** In place of any of that name. */
+  put(spec: ServiceSpec): Promise<SandboxService>;
+  list(): Promise<SandboxService[]>;
+  remove(name: string): Promise<void>;
+}
+
 export interface Computer {
   commands: Commands;
   files: Files;
+  services: Services;
 }
 
 export interface Shape {

@@ -5,6 +5,7 @@ import { ExecParams } from "./commands.ts";
 import { cents, encoding, guestPath, intent, isBase64, plainText, processId, sandboxId } from "./fields.ts";
 import { ADDS, CHANGES, READS } from "./mcp.ts";
 import { Network } from "./network.ts";
+import { ServiceParams, serviceName } from "./sandbox-services.ts";
 import { CreateParams, GitSource, UpdateRequest } from "./sandboxes.ts";
 import { ForkRequest } from "./state.ts";
 import { KIB, MIB } from "./units.ts";
@@ -182,6 +183,19 @@ export const TOOLS = {
     description: "Change a sandbox's network, extend its lifetime, or raise its cap to resume it when it has paused.",
     hints: CHANGES,
     input: z.strictObject({ sandbox_id, ...UpdateRequest.shape }),
+  },
+  keep_running: {
+    title: "Keep a program running",
+    description:
+      "start runs a server or worker under a name, and starts it again when it exits, fails its health command or the " +
+      "sandbox boots. It keeps the sandbox awake and billed. list gives each one's process_id, for wait_command.",
+    hints: CHANGES,
+    input: ServiceParams.pick({ cwd: true, env: true, user: true, restart: true, health_command: true }).extend({
+      sandbox_id,
+      action: z.enum(["start", "list", "remove"]),
+      name: serviceName.optional().describe("For start and remove."),
+      command: command.optional().describe("For start."),
+    }),
   },
   set_sandbox_state: {
     title: "Pause, resume or reset a sandbox",

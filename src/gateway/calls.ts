@@ -2,10 +2,11 @@
 import type { Key } from "../billing/index.ts";
 import type { ExecParams, StartParams } from "../contract/commands.ts";
 import { newId } from "../contract/ids.ts";
+import type { ServiceParams } from "../contract/sandbox-services.ts";
 import type { Billing, CreateParams, UpdateRequest } from "../contract/sandboxes.ts";
 import { pausesOnTimeout, type Sandbox } from "../sandboxes/index.ts";
 import { planClose } from "./close.ts";
-import { planExec, planStart } from "./commands.ts";
+import { planExec, planService, planStart } from "./commands.ts";
 import type { Context } from "./context.ts";
 import { planCreate } from "./create.ts";
 import { describe, ownSandbox, requireRunning } from "./lookup.ts";
@@ -62,6 +63,18 @@ export function execCall(context: Context, request: Request, sandboxId: string, 
 export function startCall(context: Context, request: Request, sandboxId: string, params: StartParams) {
   return onSandbox(context, request, { action: "session", sandboxId, input: ["start", params] }, (sandbox) =>
     planStart(context, requireRunning(context, sandbox), params),
+  );
+}
+
+export function serviceCall(
+  context: Context,
+  request: Request,
+  sandboxId: string,
+  name: string,
+  params: ServiceParams,
+) {
+  return onSandbox(context, request, { action: "session", sandboxId, input: ["service", name, params] }, (sandbox) =>
+    planService(context, requireRunning(context, sandbox), name, params),
   );
 }
 

@@ -1,6 +1,7 @@
 import type { Command, ExecParams, ExecResult, ProcessInfo, StartParams } from "../contract/commands.ts";
 import type { Launch } from "../contract/computer.ts";
 import { DEFAULT_OUTPUT_BYTES } from "../contract/limits.ts";
+import { HEALTH_DEFAULTS, type SandboxService, type ServiceParams } from "../contract/sandbox-services.ts";
 import { readOutputFiles, type Sandbox, secretsOf, writeInlineFiles } from "../sandboxes/index.ts";
 import { placeholderOf } from "../secrets/vault.ts";
 import { type Context, serviceOf } from "./context.ts";
@@ -58,6 +59,22 @@ export function planExec(
       refused: await refusalsSince(context, sandbox, startedMs),
       ...(params.outputs && { outputs: await readOutputFiles(files, params.outputs, params) }),
     };
+  });
+}
+
+export function planService(
+  context: Context,
+  sandbox: Sandbox,
+  name: string,
+  params: ServiceParams,
+): Plan<SandboxService> {
+  const { restart = "always", health_command: command } = params;
+  const { health_interval_ms: intervalMs = HEALTH_DEFAULTS.intervalMs } = params;
+  const { health_grace_ms: graceMs = HEALTH_DEFAULTS.graceMs } = params;
+  const health = command === undefined ? null : { command, intervalMs, graceMs };
+  return commandPlan(context, sandbox, params.command, () => {
+    const { services } = serviceOf(context, sandbox.service).provider.computer(sandbox.id);
+    return services.put({ name, launch: launchOf(sandbox, params), restart, health });
   });
 }
 

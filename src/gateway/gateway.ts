@@ -7,6 +7,7 @@ import { CorralError } from "../contract/errors.ts";
 import type { Account } from "../contract/keys.ts";
 import type { ConnectionList, Network } from "../contract/network.ts";
 import type { Quote, RunRequest } from "../contract/purchase.ts";
+import type { ServiceParams } from "../contract/sandbox-services.ts";
 import type { Billing, CreateParams, SandboxInfo, SandboxList, UpdateRequest } from "../contract/sandboxes.ts";
 import type { SecretList, SecretRequest } from "../contract/secrets.ts";
 import type { SnapshotInfo, SnapshotList, StateAction } from "../contract/state.ts";
@@ -24,7 +25,16 @@ import {
 import { listSecrets } from "../secrets/vault.ts";
 import { purchaseCall } from "./actions.ts";
 import { Books } from "./books.ts";
-import { closeCall, createCall, execCall, onSandbox, type Request, startCall, updateCall } from "./calls.ts";
+import {
+  closeCall,
+  createCall,
+  execCall,
+  onSandbox,
+  type Request,
+  serviceCall,
+  startCall,
+  updateCall,
+} from "./calls.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { collectConnections } from "./egress.ts";
 import { describe, ownSandbox, pageOf, requireOwner, requireRunning, type Scope, scopeOf } from "./lookup.ts";
@@ -106,6 +116,10 @@ export class Gateway {
 
   start(request: Request, sandboxId: string, params: StartParams) {
     return perform(this.#context, startCall(this.#context, request, sandboxId, params));
+  }
+
+  putService(request: Request, sandboxId: string, name: string, params: ServiceParams) {
+    return perform(this.#context, serviceCall(this.#context, request, sandboxId, name, params));
   }
 
   update(request: Request, sandboxId: string, changes: UpdateRequest) {

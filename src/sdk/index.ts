@@ -41,6 +41,7 @@ export type {
   TerminalOptions,
   UpdateOptions,
 } from "./sandbox-options.ts";
+export type { SandboxService, SandboxServices, ServiceOptions } from "./sandbox-services.ts";
 export type { SecretOptions, Secrets } from "./secrets.ts";
 export type { ListSnapshotsOptions, Snapshots } from "./snapshots.ts";
 export type * from "./types.ts";

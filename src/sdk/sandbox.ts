@@ -48,6 +48,7 @@ import {
   type TerminalOptions,
   type UpdateOptions,
 } from "./sandbox-options.ts";
+import { SandboxServices } from "./sandbox-services.ts";
 import type { Charge, Command, ConnectionPage, Cost, ProcessInfo, SandboxInfo, SnapshotInfo } from "./types.ts";
 import { chargeOf, inlineFiles, processInfoOf } from "./wire.ts";
 
@@ -65,6 +66,7 @@ const CLOSE_RETRY_MS = 5000;
 export class Sandbox implements AsyncDisposable {
   readonly id: string;
   readonly files: Files;
+  readonly services: SandboxServices;
   /** What creating it cost. Null on a handle from `Sandbox.connect`. */
   readonly receipt: Charge | null;
   readonly #api: Api;
@@ -77,6 +79,7 @@ export class Sandbox implements AsyncDisposable {
     this.#api = api;
     this.#route = `/sandboxes/${id}`;
     this.files = new Files(api, this.#route);
+    this.services = new SandboxServices(api, this.#route);
   }
 
   /** A new sandbox, which runs until it is closed or its lifetime ends. */

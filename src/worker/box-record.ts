@@ -4,6 +4,7 @@ import type { Shape } from "../contract/computer.ts";
 import type { Preset } from "../contract/network.ts";
 import type { CgroupPaths } from "./cgroup-layout.ts";
 import type { DISK_FORMAT } from "./disk.ts";
+import type { KeptService } from "./guest/supervisor.ts";
 
 const RECORD_FILE = "box.json";
 
@@ -38,6 +39,7 @@ export interface BoxRecord {
   booted: boolean;
   /** The presets whose clients have been configured. That is done once, so a guest's own changes stay. */
   configured: Preset[];
+  services: KeptService[];
 }
 
 export function writeRecord(dir: string, record: BoxRecord): void {

@@ -14,6 +14,7 @@ import type { Awake } from "./guest/access.ts";
 import { configureClients, presetsToConfigure } from "./guest/clients.ts";
 import { GuestCommands, listProcesses } from "./guest/commands.ts";
 import { GuestFiles } from "./guest/files.ts";
+import { Supervisor } from "./guest/supervisor.ts";
 import { Op } from "./link/frames.ts";
 import type { Run } from "./run.ts";
 import type { BoxSettings } from "./settings.ts";
@@ -45,7 +46,7 @@ const starvation = () =>
  * something to do, and if it dies it boots again on its files when next needed.
  */
 export class Box {
-  readonly computer: Computer & { commands: GuestCommands };
+  readonly computer: Computer & { commands: GuestCommands; services: Supervisor };
   readonly body: Body;
   /** Infinite while it is not paused. */
   pausedAtMs = Number.POSITIVE_INFINITY;
@@ -76,14 +77,29 @@ export class Box {
     });
     const wakeForCommand = () => this.#configureClients().then(() => this.#wake());
     const commands = new GuestCommands(wakeForCommand, record.shape.memoryMib);
-    this.computer = { commands, files: new GuestFiles(() => this.#wake()) };
+    const services = new Supervisor({
+      commands,
+      services: () => record.services,
+      save: () => this.body.change({}),
+      mayRun: () => Date.now() < (this.#leaseUntilMs ?? 0) && !this.body.isBusy,
+    });
+    this.computer = { commands, services, files: new GuestFiles(() => this.#wake()) };
   }
 
   /** Boots a new, unclaimed sandbox in `dir`. A failure leaves nothing. */
   static async create(settings: BoxSettings, dir: string, cgroups: CgroupPaths, spec: BoxSpec): Promise<Box> {
     const { imageDir, shape, origin } = spec;
     const box = new Box(settings, dir, {
-      ...{ format: 1, disk: DISK_FORMAT, tenant: "", imageDir, shape, needsSystemReset: false, configured: [] },
+      ...{
+        format: 1,
+        disk: DISK_FORMAT,
+        tenant: "",
+        imageDir,
+        shape,
+        needsSystemReset: false,
+        configured: [],
+        services: [],
+      },
       ...(origin && lineageOf(origin.dir)),
       cgroup: withoutNeedlessCpuset(childOf(cgroups, basename(dir)), shape.vcpus),
       runtime: { runscPath: "", guestDir: "", trustDir: "", token: randomBytes(16).toString("hex") },
@@ -189,6 +205,7 @@ export class Box {
     this.saveFailedAtMs = 0;
     this.#saveFailure = null;
     this.#enforce();
+    this.computer.services.begin();
     // Its background work must go on without waiting for a call, even if a save that is under way unloads it.
     const isPutAway = this.body.isHeld || (!this.isAlive && this.body.hasSavedMemory);
     if (this.body.isBusy ? wasPaused : isPutAway) {
@@ -203,6 +220,7 @@ export class Box {
     this.#refusal = new CorralError("sandbox_paused", because);
     this.pausedAtMs = Math.min(this.pausedAtMs, Date.now());
     this.#enforce();
+    this.computer.services.rest();
     this.body.run?.link.interrupt(this.#refusal);
   }
 
@@ -240,6 +258,7 @@ export class Box {
     this.#refusal = new CorralError("sandbox_ended", because);
     this.#leaseUntilMs = 0;
     clearTimeout(this.#idleTimer);
+    this.computer.services.rest();
     return this.body.destroy(this.#refusal);
   }
 
@@ -268,6 +287,7 @@ export class Box {
   #attend(run: Run): void {
     run.gate = this.#gate;
     this.#isIdle = false;
+    this.computer.services.begin();
     // A renewal may have crossed the end of the old lease, and a save may outlast its own.
     run.keeper.onFreeze(() => (this.body.isSaving ? this.#enforce() : this.#applyFreezer()));
     this.#enforce();

@@ -50,7 +50,8 @@ const step = fc.oneof(
 async function take(model, ids, step) {
   const { gateway, provider } = model;
   const id = ids[step.which % ids.length] ?? "snone";
-  const exec = () => gateway.exec(model.request({ idempotencyKey: step.repeat }), id, { command: "true" });
+  const exec = () =>
+    gateway.exec(model.request({ idempotencyKey: step.repeat }), id, { command: `echo ${step.which % 2}` });
   if (step.kind === "create") {
     const request = model.request({ max_cost_cents: step.capCents });
     ids.push((await gateway.create(request, step.billing, { lifetime_ms: step.lifetimeMs })).data.sandbox_id);
@@ -97,6 +98,7 @@ test("random calls, failures, crashes and clock jumps across a month's end never
     { monthly_limit_cents: 9.2 },
     { daily_limit_cents: 4.2, monthly_limit_cents: 8 },
     { balance_cents: 5.1 },
+    { monthly_limit_cents: 40 },
   );
   const property = fc.asyncProperty(stepLists, policies, async (steps, policy) => {
     await using model = await modelledGateway({ policy, startMs: Date.UTC(2027, 0, 31, 23, 56) });

@@ -6,6 +6,7 @@ import { type Caller, requestOf } from "./caller.ts";
 import { runCommand, waitCommand } from "./commands.ts";
 import { readFile, writeFile } from "./files.ts";
 import { buy, createSandbox, quote } from "./purchases.ts";
+import { keepRunning } from "./sandbox-services.ts";
 import { snapshots } from "./snapshots.ts";
 
 const SANDBOXES_ON_A_PAGE = 25;
@@ -18,6 +19,7 @@ const HANDLERS: { [Name in ToolName]: (caller: Caller, args: ToolArguments<Name>
   create_sandbox: createSandbox,
   run_command: runCommand,
   wait_command: waitCommand,
+  keep_running: keepRunning,
   read_file: readFile,
   write_file: writeFile,
   list_sandboxes: async ({ gateway, key }, query) => ({

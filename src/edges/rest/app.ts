@@ -17,6 +17,7 @@ import { keyRoutes } from "./key-routes.ts";
 import { purchaseRoutes } from "./purchase-routes.ts";
 import { type Host, PathIds, RepeatHeaders, type Route } from "./route.ts";
 import { sandboxRoutes } from "./sandbox-routes.ts";
+import { sandboxServiceRoutes } from "./sandbox-service-routes.ts";
 import { secretRoutes } from "./secret-routes.ts";
 import { stateRoutes } from "./state-routes.ts";
 import { sendBytes, sendEvents } from "./streams.ts";
@@ -32,6 +33,7 @@ const ROUTES = [
   ...sandboxRoutes,
   ...stateRoutes,
   ...commandRoutes,
+  ...sandboxServiceRoutes,
   ...fileRoutes,
   ...secretRoutes,
 ];
@@ -60,6 +62,7 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
     sandboxId: ids.sandbox_id ?? "",
     processId: ids.process_id ?? "",
     snapshot: ids.snapshot ?? "",
+    serviceName: ids.service_name ?? "",
     keyName: ids.key_name ?? "",
     secretName: ids.secret_name ?? "",
     query,

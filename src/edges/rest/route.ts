@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { Bytes } from "../../contract/computer.ts";
 import { idempotencyKey, processId, sandboxId, snapshotRef } from "../../contract/fields.ts";
 import { keyName } from "../../contract/keys.ts";
+import { serviceName } from "../../contract/sandbox-services.ts";
 import { secretName } from "../../contract/secrets.ts";
 import type { Gateway, Key, Request } from "../../gateway/gateway.ts";
 
@@ -12,6 +13,7 @@ export const PathIds = z.object({
   secret_name: secretName,
   key_name: keyName,
   snapshot: snapshotRef,
+  service_name: serviceName,
 });
 
 export const RepeatHeaders = z.object({ "idempotency-key": idempotencyKey.optional() });
@@ -35,6 +37,7 @@ export interface Exchange<Query, Body> {
   secretName: string;
   keyName: string;
   snapshot: string;
+  serviceName: string;
   query: Query;
   body: Body;
   /** The raw body, on routes that take one. */

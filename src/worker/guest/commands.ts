@@ -28,6 +28,7 @@ type Spawn = Launch & { stdin: boolean; terminal?: TerminalSize | undefined; rin
 
 const newId = () => randomInt(1, 2 ** 48);
 const toPublicId = (id: number) => id.toString(16).padStart(12, "0");
+export const newProcessId = (): string => toPublicId(newId());
 const fromPublicId = (processId: string) => Number.parseInt(processId, 16);
 const about = (id: number) => new Fields().u64(id);
 
@@ -134,8 +135,8 @@ export class GuestCommands implements Commands {
     return { status, stdout, stderr, truncated };
   }
 
-  async start(launch: Parameters<Commands["start"]>[0]): Promise<ProcessInfo> {
-    const id = newId();
+  async start(launch: Parameters<Commands["start"]>[0], processId = newProcessId()): Promise<ProcessInfo> {
+    const id = fromPublicId(processId);
     const ringBytes = Math.min(Math.max((this.#memoryMib * MIB) / 128, MIN_RING_BYTES), MAX_RING_BYTES);
     const fields = spawnFields(id, { ...launch, stdin: launch.stdin ?? false, ringBytes }, this.variables);
     const started_at = new Date().toISOString();

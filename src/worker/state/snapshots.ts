@@ -13,7 +13,7 @@ const MANIFEST = "snapshot.json";
 const DRAFT = ".new";
 
 /** What a disk's contents depend on. */
-export type Lineage = Pick<BoxRecord, "disk" | "imageDir" | "configured" | "needsSystemReset">;
+export type Lineage = Pick<BoxRecord, "disk" | "imageDir" | "configured" | "needsSystemReset" | "services">;
 
 export interface Origin {
   dir: string;
@@ -66,8 +66,11 @@ export class Snapshots {
     const [dir, draft] = [this.dirOf(id), this.dirOf(id + DRAFT)];
     try {
       mkdirSync(draft);
-      const { disk, imageDir, configured, needsSystemReset } = await fill(draft);
-      writeFileSync(join(draft, MANIFEST), JSON.stringify({ format: 1, disk, imageDir, configured, needsSystemReset }));
+      const { disk, imageDir, configured, needsSystemReset, services } = await fill(draft);
+      writeFileSync(
+        join(draft, MANIFEST),
+        JSON.stringify({ format: 1, disk, imageDir, configured, needsSystemReset, services }),
+      );
       if (toKeep) await syncToDisk(join(draft, MANIFEST), join(draft, DISK_FILE), draft);
       renameSync(draft, dir);
       if (toKeep) await syncToDisk(this.parent);

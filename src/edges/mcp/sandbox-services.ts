@@ -1,0 +1,20 @@
+import { CorralError } from "../../contract/errors.ts";
+import type { Outcome } from "../../contract/mcp.ts";
+import type { ToolArguments } from "../../contract/mcp-tools.ts";
+import { type Caller, requestOf } from "./caller.ts";
+
+export async function keepRunning(caller: Caller, args: ToolArguments<"keep_running">): Promise<Outcome> {
+  const { gateway, key } = caller;
+  const { action, sandbox_id: sandboxId, name, command, ...params } = args;
+  if (action === "list") {
+    return { data: { services: await gateway.operate(key, { sandboxId }, ({ services }) => services.list()) } };
+  }
+  if (name === undefined) throw new CorralError("invalid_request", `The action ${action} needs name.`);
+  if (action === "remove") {
+    const operation = { sandboxId, action: "service-remove", detail: name };
+    await gateway.operate(key, operation, ({ services }) => services.remove(name));
+    return { data: { name } };
+  }
+  if (command === undefined) throw new CorralError("invalid_request", "The action start needs command.");
+  return gateway.putService(requestOf(caller), sandboxId, name, { command, ...params });
+}
