@@ -17,7 +17,7 @@ import { loadConfig } from "../../src/server/config.ts";
 import { findAssets } from "../../src/server/setup/index.ts";
 import { Api } from "../support/api.ts";
 import { useFolder } from "../support/decoys.ts";
-import { isFrozen } from "../support/machine.ts";
+import { cgroupOf, isFrozen } from "../support/machine.ts";
 import { startServer, until, useServer } from "../support/server.ts";
 import { act, EVERYTHING, FILES, mark, marksOf, tell } from "./task.ts";
 
@@ -111,7 +111,11 @@ test("a disk that is full, or fills in the middle of a save, loses nothing", asy
 
   const saving = act(box, "pause", { to_disk: true });
   while (!existsSync(pathIn(box, "memory.new"))) await sleep(1);
+  // Or the save would race the filler for the same room.
+  const cgroup = cgroupOf(small.home, box.id);
+  cgroup.setFrozen(true);
   fill();
+  cgroup.setFrozen(false);
   expect(await saving).toMatchObject({ memory: "resident", save_failure: expect.stringContaining("no room") });
   expect(await box.api.call("POST", `${box.path}/snapshot`)).toMatchObject({ error: "disk_full" });
   rmSync(filler);
