@@ -1,0 +1,79 @@
+/** The calls on a key's images. They cost nothing, and are recorded like any other. */
+import type { Key } from "../billing/index.ts";
+import type { Bytes } from "../contract/computer.ts";
+import { CorralError } from "../contract/errors.ts";
+import { parseImageName } from "../contract/image-names.ts";
+import type { ImageInfo, ImageList, Images, PullRequest } from "../contract/images.ts";
+import type { Request } from "./calls.ts";
+import { type Context, serviceOf } from "./context.ts";
+import { keepPace, perform } from "./path.ts";
+import { requireSecretsAllowed } from "./policy.ts";
+import { FREE } from "./price.ts";
+import { requireSecrets } from "./secrets.ts";
+
+const SERVICE = "local";
+
+type Work = { detail: string | undefined; run(): Promise<ImageInfo> };
+
+function imagesOf(context: Context, service: string): Images {
+  const { images } = serviceOf(context, service).provider;
+  if (images) return images;
+  throw new CorralError("unsupported", `The service ${service} cannot run OCI images. Use a template.`);
+}
+
+/** Checks now, and returns the pull to run later. */
+export async function preparePull(
+  context: Context,
+  { key, service, onlyIfMissing }: { key: Key; service: string; onlyIfMissing: boolean },
+  { image, secret }: PullRequest,
+  signal: AbortSignal,
+): Promise<Work> {
+  const images = imagesOf(context, service);
+  const name = parseImageName(image).text;
+  const secrets = secret ? [secret] : [];
+  requireSecretsAllowed(key, secrets);
+  const [grant] = await requireSecrets(context, secrets);
+  const login = grant && { value: grant.value, hosts: grant.hosts };
+  const pull = { tenant: key.id, name, network: key.policy.network, login, onlyIfMissing };
+  return { detail: name, run: () => images.pull(pull, signal) };
+}
+
+/** The owner looks after every key's. */
+const reachOf = (key: Key) => (key.isOwner ? undefined : key.id);
+
+export class ImageCalls {
+  readonly #context: Context;
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  pull({ key, signal }: Request, request: PullRequest) {
+    const who = { key, service: SERVICE, onlyIfMissing: false };
+    return this.#perform(key, "image-pull", () => preparePull(this.#context, who, request, signal));
+  }
+
+  load({ key, signal }: Request, written: string | undefined, archive: Bytes) {
+    return this.#perform(key, "image-load", async (images) => {
+      const name = written === undefined ? undefined : parseImageName(written).text;
+      return { detail: name, run: () => images.load(key.id, name, archive, signal) };
+    });
+  }
+
+  remove(key: Key, written: string) {
+    return this.#perform(key, "image-remove", async (images) => {
+      const name = parseImageName(written).text;
+      return { detail: name, run: () => images.remove(reachOf(key), name) };
+    });
+  }
+
+  async list(key: Key): Promise<ImageList> {
+    await keepPace(this.#context, key);
+    return { images: await imagesOf(this.#context, SERVICE).list(reachOf(key)) };
+  }
+
+  #perform(caller: Key, action: string, prepare: (images: Images) => Promise<Work>) {
+    const plan = async () => ({ service: SERVICE, price: FREE, ...(await prepare(imagesOf(this.#context, SERVICE))) });
+    return perform<ImageInfo, ImageInfo>(this.#context, { caller, action, sandboxId: undefined, terms: {}, plan });
+  }
+}
