@@ -121,7 +121,7 @@ export function buildProgram(invocation: Invocation): Command {
   );
 
   program.commandsGroup("Pause and copy:");
-  addStateCommands(program);
+  addStateCommands(program, exitWith);
 
   program.commandsGroup("Network and secrets:");
   add("network <id> [rules]", "show a sandbox's network, or replace it as --network would", denyFlag, jsonFlag).action(

@@ -4,6 +4,7 @@ import { amount, duration, jsonFlag, wholeNumber } from "./flags.ts";
 import { keyFlag } from "./money-commands.ts";
 
 const state = () => import("./commands/state.ts");
+const backups = () => import("./commands/backups.ts");
 
 const retentionFlag = (command: Command) =>
   command.option("--retention <time>", "keep it this long (default: 7d)", duration);
@@ -13,7 +14,7 @@ const termsFlags = (command: Command) =>
     .option("--lifetime <time>", "end it this long from now", duration)
     .option("--max-cost-cents <n>", "the most that a whole session may cost", amount);
 
-export function addStateCommands(program: Command): void {
+export function addStateCommands(program: Command, exitWith: (code: number) => void): void {
   const add = (usage: string, description: string) => jsonFlag(program.command(usage).description(description));
   retentionFlag(add("pause <id>", "pause a sandbox, keeping its memory, processes and files"))
     .option("--to-disk", "save it to the disk now, so that it survives a reboot")
@@ -36,11 +37,18 @@ export function addStateCommands(program: Command): void {
   add("update-image <id>", "reset the system to the current image, keeping the home").action(async (id, flags) =>
     (await state()).updateImage(id, flags),
   );
-  const snapshots = program.command("snapshots").description("list and remove snapshots");
+  const snapshots = program.command("snapshots").description("list, remove, export and import snapshots");
   keyFlag(jsonFlag(snapshots.command("list").alias("ls").description("list them, newest first"))).action(
     async (flags) => (await state()).listSnapshots(flags),
   );
   jsonFlag(snapshots.command("remove <snapshot>").alias("rm").description("remove one, by id or name")).action(
     async (snapshot, flags) => (await state()).removeSnapshot(snapshot, flags),
   );
+  jsonFlag(snapshots.command("export <snapshot> <file>").description("write one to a file, as a backup")).action(
+    async (snapshot, file, flags) => exitWith(await (await backups()).exportSnapshot(snapshot, file, flags)),
+  );
+  retentionFlag(jsonFlag(snapshots.command("import <file>").description("make one from a backup; for the owner")))
+    .option("--name <name>", "its name (default: the one that it was exported under)")
+    .option("--key <name>", "the key that gets it and pays for it (default: the one in use)")
+    .action(async (file, flags) => (await backups()).importSnapshot(file, flags));
 }

@@ -13,6 +13,7 @@ export const ERROR_STATUS = {
   file_error: 400,
   upload_incomplete: 400,
   source_failed: 400,
+  invalid_backup: 400,
   unauthorized: 401,
   key_revoked: 401,
   key_expired: 401,

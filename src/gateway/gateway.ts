@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describeKey, findKey, type Key } from "../billing/index.ts";
 import type { ServiceList } from "../contract/accounts.ts";
 import type { ExecParams, StartParams } from "../contract/commands.ts";
-import type { Computer } from "../contract/computer.ts";
+import type { Bytes, Computer } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { Account } from "../contract/keys.ts";
 import type { ConnectionList, Network } from "../contract/network.ts";
@@ -23,6 +23,7 @@ import {
 } from "../sandboxes/index.ts";
 import { listSecrets } from "../secrets/vault.ts";
 import { purchaseCall } from "./actions.ts";
+import { exportCall, type ImportRequest, importCall, type Sender } from "./backups.ts";
 import { Books } from "./books.ts";
 import { closeCall, createCall, execCall, onSandbox, type Request, startCall, updateCall } from "./calls.ts";
 import { type Context, serviceOf } from "./context.ts";
@@ -140,6 +141,14 @@ export class Gateway {
   deleteSnapshot(caller: Key, reference: string) {
     const plan = async () => planDeletion(this.#context, await ownSnapshot(this.#context, caller, reference));
     return perform(this.#context, { caller, action: "snapshot-delete", sandboxId: undefined, terms: {}, plan });
+  }
+
+  exportSnapshot(caller: Key, reference: string, send: Sender) {
+    return perform(this.#context, exportCall(this.#context, caller, reference, send));
+  }
+
+  importSnapshot(caller: Key, request: ImportRequest, backup: Bytes) {
+    return perform(this.#context, importCall(this.#context, caller, request, backup));
   }
 
   /** `work` includes any streaming, so the history shows how a transfer ended and not only that it began. */

@@ -66,18 +66,45 @@ async function tick(context: Context, tx: Db, snapshot: Snapshot): Promise<void>
   });
 }
 
+export async function requirePlace(db: Db, keyId: string, name: string | null): Promise<void> {
+  if (name !== null && (await findNamedSnapshot(db, keyId, name))) throw nameTaken(name);
+  if ((await snapshotTotalsOf(db, keyId)).count >= MAX_SNAPSHOTS) {
+    throw new CorralError("quota_exceeded", `A key keeps at most ${MAX_SNAPSHOTS} snapshots. Delete one first.`);
+  }
+}
+
+/** Makes a snapshot's files the key's, within its quota, and starts their meter. */
+export async function recordSnapshot(
+  context: Context,
+  tx: Db,
+  key: Key,
+  fields: Pick<Snapshot, "id" | "name" | "service" | "sandbox_id" | "heritage">,
+  { hasMemory, sizeBytes }: { hasMemory: boolean; sizeBytes: number },
+  retentionMs: number,
+): Promise<SnapshotInfo> {
+  const { id, service } = fields;
+  await requireStorage(tx, key, Math.ceil(sizeBytes / MIB));
+  const nowMs = context.nowMs();
+  const row = {
+    ...{ ...fields, key_id: key.id, has_memory: hasMemory ? 1 : 0, size_bytes: sizeBytes },
+    ...{ created_at_ms: nowMs, expires_at_ms: nowMs + retentionMs },
+  };
+  await insertSnapshot(tx, row);
+  const tariff = tariffFor(serviceOf(context, service).prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
+  await openTab(tx, { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: null }, nowMs);
+  await tick(context, tx, { ...row, key_name: key.name });
+  return describeSnapshot(tx, { ...row, key_name: key.name });
+}
+
 export async function planSnapshot(context: Context, sandbox: Sandbox, request: SnapshotRequest) {
   requireSession(requireLive(context, sandbox));
-  const { key_id, key_name, service } = sandbox;
+  const { key_id, service } = sandbox;
   const { provider, prices } = serviceOf(context, service);
   const { db } = context.store;
   const { maxRetentionMs } = provider.capabilities;
   const { name = null, retention_ms = Math.min(habitsOf(sandbox).retention_ms, maxRetentionMs) } = request;
   requireAtMost("retention_ms", retention_ms, maxRetentionMs);
-  if (name !== null && (await findNamedSnapshot(db, key_id, name))) throw nameTaken(name);
-  if ((await snapshotTotalsOf(db, key_id)).count >= MAX_SNAPSHOTS) {
-    throw new CorralError("quota_exceeded", `A key keeps at most ${MAX_SNAPSHOTS} snapshots. Delete one first.`);
-  }
+  await requirePlace(db, key_id, name);
   const key = await readKey(db, "id", key_id);
   await requireStorage(db, key, Math.ceil((await provider.meter(sandbox.id)).diskBytes / MIB));
   const id = newId("snap_");
@@ -90,23 +117,9 @@ export async function planSnapshot(context: Context, sandbox: Sandbox, request: 
       context.snapshotsUnderWay.add(id);
       return provider.snapshot(sandbox.id, { id, withMemory: !request.files_only, toKeep: true });
     },
-    async commit(tx, { hasMemory, sizeBytes }) {
-      await requireStorage(tx, key, Math.ceil(sizeBytes / MIB));
-      const nowMs = context.nowMs();
-      const row = {
-        ...{ id, key_id, name, service, sandbox_id: sandbox.id, heritage: JSON.stringify(heritageOf(sandbox)) },
-        ...{
-          has_memory: hasMemory ? 1 : 0,
-          size_bytes: sizeBytes,
-          created_at_ms: nowMs,
-          expires_at_ms: nowMs + retention_ms,
-        },
-      };
-      await insertSnapshot(tx, row);
-      const tariff = tariffFor(prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
-      await openTab(tx, { sandboxId: id, keyId: key_id, service, tariff, maxCostMicros: null }, nowMs);
-      await tick(context, tx, { ...row, key_name });
-      return { data: await describeSnapshot(tx, { ...row, key_name }) };
+    async commit(tx, files) {
+      const row = { id, name, service, sandbox_id: sandbox.id, heritage: JSON.stringify(heritageOf(sandbox)) };
+      return { data: await recordSnapshot(context, tx, key, row, files, retention_ms) };
     },
     follow: () => forget().then(() => context.store.flush()),
     undo: () => provider.removeSnapshot(id).finally(forget),

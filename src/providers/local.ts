@@ -5,6 +5,7 @@ import type { Capabilities, Provider } from "./provider.ts";
 export function localProvider(worker: Worker, limits: Omit<Capabilities, "templates" | "isolations">): Provider {
   return {
     capabilities: { templates: worker.templates, isolations: ["gvisor"], ...limits },
+    backups: worker.backups,
     create: (order) => worker.create(order),
     lease: async (id, untilMs) => worker.lease(id, untilMs),
     pause: async (id, because) => worker.pause(id, because),

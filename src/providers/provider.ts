@@ -1,3 +1,4 @@
+import type { BackupStore } from "../contract/backups.ts";
 import type { Computer, Condition, Meter, Order, Shape, SnapshotUse } from "../contract/computer.ts";
 import type { ConnectionReport, Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
@@ -14,6 +15,7 @@ export interface Capabilities {
 /** Where sandboxes come from. A call that ends or limits one does nothing for an id that it does not have. */
 export interface Provider {
   readonly capabilities: Capabilities;
+  readonly backups: BackupStore;
   /** A failure leaves nothing. */
   create(order: Order): Promise<void>;
   /** Lets it run until then, and no longer, even if this server dies. */

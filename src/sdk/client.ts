@@ -136,9 +136,9 @@ export class Corral {
     if (!(reconnectMs >= 0)) throw new CorralError("invalid_request", "reconnectMs must be a number, 0 or more.");
     const transport = options.fetch ? fetchTransport(options.fetch) : platform.transport;
     apis.set(this, new Api(transport, locate(options, options.owner ? "owner" : "default"), reconnectMs));
-    this.snapshots = new Snapshots(apiOf(this));
     // Whoever can read the local server's home is its owner, unless they name a key.
     this.#asOwner = new Api(transport, locate(options, "owner"), reconnectMs);
+    this.snapshots = new Snapshots(apiOf(this), this.#asOwner);
     this.keys = new Keys(this.#asOwner);
     this.secrets = new Secrets(this.#asOwner);
   }

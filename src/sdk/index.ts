@@ -42,7 +42,7 @@ export type {
   UpdateOptions,
 } from "./sandbox-options.ts";
 export type { SecretOptions, Secrets } from "./secrets.ts";
-export type { ListSnapshotsOptions, Snapshots } from "./snapshots.ts";
+export type { ImportedSnapshot, ImportSnapshotOptions, ListSnapshotsOptions, Snapshots } from "./snapshots.ts";
 export type * from "./types.ts";
 export type { FileChange, Watcher } from "./watcher.ts";
 export type { InputFile, InputFiles } from "./wire.ts";

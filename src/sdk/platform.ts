@@ -4,6 +4,9 @@ import { fetchTransport } from "./http/fetch-transport.ts";
 import type { Locator, Transport } from "./http/transport.ts";
 
 export interface LocalDisk {
+  /** Returns its size in bytes. */
+  saveBackup(content: ReadableStream<Uint8Array>, localPath: string): Promise<number>;
+  withContent<Result>(localPath: string, use: (content: AsyncIterable<Uint8Array>) => Promise<Result>): Promise<Result>;
   upload(files: Files, localPath: string, path: string, options: TransferOptions): Promise<TransferSummary>;
   download(files: Files, path: string, localPath: string, options: TransferOptions): Promise<TransferSummary>;
 }

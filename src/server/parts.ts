@@ -20,6 +20,7 @@ export function startWorker(config: Config, assets: Assets, log: Logger): Promis
     ...assets,
     ...findNetworkSettings(config, assets.images.base),
     home,
+    assetsDir: config.assets_dir,
     cgroupParent: cgroup_parent,
     poolSize: pool.size,
     toDiskAfterMs: config.sleep.to_disk_after_ms,

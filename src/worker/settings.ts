@@ -8,6 +8,8 @@ export type ClientFiles = Partial<Record<Preset, Record<string, string>>>;
 export interface WorkerSettings {
   /** Sandboxes' folders go under this one. */
   home: string;
+  /** Holds the images and programs below, and those of earlier set-ups. Other homes may share it. */
+  assetsDir: string;
   runscPath: string;
   keeperPath: string;
   guestDir: string;

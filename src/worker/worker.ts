@@ -10,6 +10,7 @@ import { CorralError } from "../contract/errors.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import type { Egress } from "../contract/network.ts";
 import { Gates } from "../gate/gates.ts";
+import { Backups } from "./backup/backups.ts";
 import { Box, type BoxSpec } from "./box.ts";
 import { findShortage, guardHostDisk, requireDisk } from "./capacity.ts";
 import { Cgroup } from "./cgroup.ts";
@@ -29,6 +30,7 @@ const replaced = (how: string) => new CorralError("sandbox_crashed", `The sandbo
 export class Worker {
   readonly gates: Gates;
   readonly snapshots: Snapshots;
+  readonly backups: Backups;
   readonly #settings: BoxSettings;
   readonly #cgroups: CgroupPaths;
   readonly #claimedDir: string;
@@ -59,6 +61,7 @@ export class Worker {
       requireDisk: (bytes) => requireDisk(settings, this.#boxes.values(), bytes),
     };
     this.snapshots = new Snapshots(join(settings.home, "snapshots"));
+    this.backups = new Backups(this.#settings, this.snapshots);
     this.#stopUnloading = unloadPaused(settings, () => this.#boxes.values());
     // Named after the home, so that installations on one machine never touch each other's.
     const installation = createHash("sha256").update(realpathSync(settings.home)).digest("hex").slice(0, 12);

@@ -10,6 +10,7 @@ import { parseRequest } from "../../contract/parse.ts";
 import type { Health } from "../../contract/purchase.ts";
 import type { Gateway } from "../../gateway/gateway.ts";
 import { accountRoutes } from "./account-routes.ts";
+import { backupRoutes } from "./backup-routes.ts";
 import { readBytes, readJson } from "./bodies.ts";
 import { commandRoutes } from "./command-routes.ts";
 import { fileRoutes } from "./file-routes.ts";
@@ -31,6 +32,7 @@ const ROUTES = [
   ...keyRoutes,
   ...sandboxRoutes,
   ...stateRoutes,
+  ...backupRoutes,
   ...commandRoutes,
   ...fileRoutes,
   ...secretRoutes,

@@ -57,7 +57,12 @@ export async function upload(
 }
 
 /** Renamed into place, so that a failed download leaves any old file as it was. */
-async function saveFile(content: ReadableStream<Uint8Array>, localPath: string, mode: number): Promise<number> {
+async function saveFile(
+  content: ReadableStream<Uint8Array>,
+  localPath: string,
+  mode: number,
+  flush = false,
+): Promise<number> {
   const existing = await lstat(localPath).catch(() => undefined);
   if (existing && !existing.isFile()) {
     const [code, kind] = existing.isDirectory()
@@ -67,13 +72,35 @@ async function saveFile(content: ReadableStream<Uint8Array>, localPath: string, 
   }
   await mkdir(dirname(localPath), { recursive: true });
   const temporary = join(dirname(localPath), `.corral-${randomBytes(8).toString("hex")}`);
-  const sink = createWriteStream("", { fd: await open(temporary, "wx", mode) });
+  const sink = createWriteStream("", { fd: await open(temporary, "wx", mode), flush });
   try {
     await pipeline(content, sink);
     await rename(temporary, localPath);
     return sink.bytesWritten;
   } finally {
     await rm(temporary, { force: true });
+  }
+}
+
+/** Private, since it holds a sandbox's variables, and on the disk before it takes an older backup's place. */
+export async function saveBackup(content: ReadableStream<Uint8Array>, localPath: string): Promise<number> {
+  try {
+    return await saveFile(content, localPath, 0o600, true);
+  } catch (error) {
+    content.cancel().catch(() => {});
+    throw localError(error, `write ${localPath}`);
+  }
+}
+
+export async function withContent<Result>(
+  localPath: string,
+  use: (content: AsyncIterable<Uint8Array>) => Promise<Result>,
+): Promise<Result> {
+  try {
+    const source = createReadStream("", { fd: await open(localPath), highWaterMark: MIB });
+    return await use(source).finally(() => source.destroy());
+  } catch (error) {
+    throw localError(error, `read ${localPath}`);
   }
 }
 

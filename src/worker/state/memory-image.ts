@@ -18,9 +18,9 @@ import { syncToDisk } from "./tools.ts";
 
 export const MEMORY_DIR = "memory";
 export const MEMORY_DRAFT = "memory.new";
-const MANIFEST = "manifest.json";
+export const MANIFEST = "manifest.json";
 
-interface Manifest {
+export interface Manifest {
   format: 1;
   /** The saved processes have these very files open, and the init knows this token. */
   runtime: Runtime;

@@ -1,0 +1,123 @@
+/** Turns this machine's snapshots into backups, and back. */
+import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import type { Admission, BackupLabel, BackupStore, Unpacked } from "../../contract/backups.ts";
+import type { Bytes } from "../../contract/computer.ts";
+import { CorralError } from "../../contract/errors.ts";
+import { STAND_INS_FILE } from "../../gate/gates.ts";
+import { DISK_FILE } from "../disk.ts";
+import type { BoxSettings } from "../settings.ts";
+import {
+  checkImage,
+  MANIFEST as IMAGE_MANIFEST,
+  type Manifest as ImageManifest,
+  MEMORY_DIR,
+} from "../state/memory-image.ts";
+import { type Lineage, lineageOf, type Snapshots } from "../state/snapshots.ts";
+import { syncToDisk } from "../state/tools.ts";
+import { findMatch, imageFingerprint, initFingerprint } from "./fingerprints.ts";
+import { FORMAT, type Manifest } from "./format.ts";
+import { ArchiveReader } from "./read-archive.ts";
+import { writeArchive } from "./write-archive.ts";
+
+const OTHER_IMAGE =
+  "This server does not have the image that the backup was made on, so its changes to the system lie over the " +
+  "current one. If programs misbehave, `corral update-image` resets a sandbox's system and keeps its home.";
+
+function readImageManifest(dir: string): ImageManifest | undefined {
+  if (!existsSync(join(dir, MEMORY_DIR))) return undefined;
+  return JSON.parse(readFileSync(join(dir, MEMORY_DIR, IMAGE_MANIFEST), "utf8"));
+}
+
+export class Backups implements BackupStore {
+  readonly #settings: BoxSettings;
+  readonly #snapshots: Snapshots;
+
+  constructor(settings: BoxSettings, snapshots: Snapshots) {
+    this.#settings = settings;
+    this.#snapshots = snapshots;
+  }
+
+  /** The snapshot's own manifests hold host paths, and stay behind. */
+  pack(snapshotId: string, label: BackupLabel): AsyncIterable<Uint8Array> {
+    const dir = this.#snapshots.dirOf(snapshotId);
+    const { disk, imageDir, configured, needsSystemReset } = lineageOf(dir);
+    const image = readImageManifest(dir);
+    const fileOf = (name: string, crc32?: number) => ({ name, size_bytes: statSync(join(dir, name)).size, crc32 });
+    const memoryNames = image ? readdirSync(join(dir, MEMORY_DIR)).filter((name) => name !== IMAGE_MANIFEST) : [];
+    return writeArchive(dir, {
+      ...{ format: FORMAT, snapshot: label, disk, configured, needs_system_reset: needsSystemReset },
+      image_sha256: imageFingerprint(imageDir),
+      memory: image
+        ? {
+            runsc_crc32: image.runscChecksum,
+            init_sha256: initFingerprint(image.runtime.guestDir),
+            token: image.runtime.token,
+          }
+        : null,
+      files: [
+        ...[DISK_FILE, STAND_INS_FILE].filter((name) => existsSync(join(dir, name))).map((name) => fileOf(name)),
+        // With the checksums from when it was saved, so that an export cannot make a damaged memory look sound.
+        ...memoryNames.map((name) => fileOf(`${MEMORY_DIR}/${name}`, image?.checksums[name])),
+      ],
+    });
+  }
+
+  async unpack(snapshotId: string, backup: Bytes, admit: Admission): Promise<Unpacked> {
+    const reader = new ArchiveReader(backup);
+    try {
+      const manifest = await reader.readManifest();
+      await admit(manifest.snapshot, manifest.data_bytes);
+      this.#settings.requireDisk(manifest.data_bytes);
+      const warnings: string[] = [];
+      const made = await this.#snapshots.make(snapshotId, true, async (dir) => {
+        await reader.readFiles(manifest, dir, this.#settings.requireDisk);
+        return this.#settle(manifest, dir, warnings);
+      });
+      return { ...made, label: manifest.snapshot, warnings };
+    } finally {
+      reader.close();
+    }
+  }
+
+  /** Ties the unpacked files to this machine's own image and runtime, and adds to `warnings` what does not fit. */
+  async #settle(manifest: Manifest, dir: string, warnings: string[]): Promise<Lineage> {
+    const { assetsDir, images } = this.#settings;
+    const { template } = manifest.snapshot.heritage;
+    const currentDir = images[template];
+    if (!currentDir) throw new CorralError("not_set_up", `The template ${template} is missing. Run \`corral setup\`.`);
+    const sameImageDir = findMatch({ assetsDir, currentDir }, imageFingerprint, manifest.image_sha256);
+    const whyLost = await this.#adoptMemory(manifest, join(dir, MEMORY_DIR), sameImageDir);
+    if (whyLost) {
+      rmSync(join(dir, MEMORY_DIR), { recursive: true, force: true });
+      warnings.push(`Only the files were imported, without processes and /tmp, because ${whyLost}.`);
+    }
+    if (!sameImageDir) warnings.push(OTHER_IMAGE);
+    const { disk, configured, needs_system_reset } = manifest;
+    return { disk, imageDir: sameImageDir ?? currentDir, configured, needsSystemReset: needs_system_reset };
+  }
+
+  /** Returns why the backup's memory cannot be used here, if it has one and it cannot. */
+  async #adoptMemory({ memory, files }: Manifest, memoryDir: string, imageDir?: string): Promise<string | undefined> {
+    if (!memory) return undefined;
+    if (!imageDir) return "its memory was saved on another image";
+    const { assetsDir, runscPath, guestDir: currentDir, trustLayerFor } = this.#settings;
+    const guestDir = findMatch({ assetsDir, currentDir }, initFingerprint, memory.init_sha256);
+    if (!guestDir) return "its memory was saved by another version of Corral";
+    const own = files.filter(({ name }) => dirname(name) === MEMORY_DIR);
+    if (own.length === 0) return "its saved memory is missing";
+    const image: ImageManifest = {
+      format: 1,
+      // This installation's trust layer, since the guest must trust this gate and not the one that it left.
+      runtime: { runscPath, guestDir, trustDir: trustLayerFor(imageDir), token: memory.token },
+      runscChecksum: memory.runsc_crc32,
+      checksums: Object.fromEntries(
+        own.flatMap(({ name, crc32 }) => (crc32 === undefined ? [] : [[basename(name), crc32]])),
+      ),
+    };
+    writeFileSync(join(memoryDir, IMAGE_MANIFEST), JSON.stringify(image), { flush: true });
+    await syncToDisk(memoryDir);
+    const verdict = await checkImage(memoryDir, runscPath);
+    return typeof verdict === "string" ? verdict : undefined;
+  }
+}

@@ -1,0 +1,27 @@
+/** A backup names what it depends on by content. A path would tell of one host, and could not be trusted on another. */
+import { createHash } from "node:crypto";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+
+type Fingerprinter = (dir: string) => string | null;
+
+function hashOf(path: string, prefix = ""): string | null {
+  return existsSync(path) ? createHash("sha256").update(prefix).update(readFileSync(path)).digest("hex") : null;
+}
+
+/** An asset's name covers its recipe, but one recipe gives other versions of the packages on another day. */
+export const imageFingerprint: Fingerprinter = (imageDir) =>
+  hashOf(join(imageDir, "var/lib/dpkg/status"), basename(dirname(imageDir)));
+
+export const initFingerprint: Fingerprinter = (guestDir) => hashOf(join(guestDir, "init"));
+
+/** The current asset if it matches, or else one that an earlier set-up left. */
+export function findMatch(
+  { assetsDir, currentDir }: Record<"assetsDir" | "currentDir", string>,
+  fingerprintOf: Fingerprinter,
+  wanted: string | null,
+): string | undefined {
+  if (wanted === null) return undefined;
+  const all = readdirSync(assetsDir).map((name) => join(assetsDir, name, "files"));
+  return [currentDir, ...all].find((dir) => fingerprintOf(dir) === wanted);
+}

@@ -1,0 +1,74 @@
+/**
+ * A backup is a gzipped tar of `backup.json`, then each file's data in pieces named `FILE/OFFSET`, then `SHA256SUMS`,
+ * which covers all before it. What no piece covers is zeroes, so a disk's holes take no room and no time.
+ */
+import { z } from "zod";
+import { BackupLabel } from "../../contract/backups.ts";
+import { CorralError } from "../../contract/errors.ts";
+import { PRESETS } from "../../contract/network.ts";
+import { KIB, MIB } from "../../contract/units.ts";
+import { DISK_FILE, DISK_FORMAT } from "../disk.ts";
+
+export const FORMAT = 1;
+export const MANIFEST_ENTRY = "backup.json";
+export const SUMS_ENTRY = "SHA256SUMS";
+export const MAX_MANIFEST_BYTES = 2 * MIB;
+export const PIECE_BYTES = 4 * MIB;
+const BLOCK_BYTES = 4 * KIB;
+const MAX_FILES = 32;
+
+/** These are the only names that are ever made into paths. */
+const fileName = z.string().regex(/^(disk\.img|stand-ins|memory\/(?!manifest\.json$)\w[\w.-]{0,63})$/);
+const bytes = z.int().min(0);
+/** Null where the thing had gone by the time of the export. */
+const fingerprint = z.hash("sha256").nullable();
+
+const Manifest = z
+  .object({
+    format: z.literal(FORMAT),
+    snapshot: BackupLabel,
+    disk: z.literal(DISK_FORMAT),
+    image_sha256: fingerprint,
+    configured: z.array(z.enum(PRESETS)),
+    needs_system_reset: z.boolean(),
+    memory: z
+      .object({ runsc_crc32: z.int(), init_sha256: fingerprint, token: z.string().regex(/^[0-9a-f]{32}$/) })
+      .nullable(),
+    files: z.array(z.object({ name: fileName, size_bytes: bytes, crc32: z.int().optional() })).max(MAX_FILES),
+    /** The most room that the pieces take once they are unpacked. */
+    data_bytes: bytes,
+  })
+  .refine(({ files }) => new Set(files.map(({ name }) => name)).size === files.length, { path: ["files"] })
+  .refine(({ files, memory }) => memory || files.every(({ name }) => !name.includes("/")), { path: ["memory"] })
+  .refine(
+    ({ files, snapshot }) =>
+      files.some(({ name, size_bytes }) => name === DISK_FILE && size_bytes === snapshot.heritage.disk_mib * MIB),
+    { path: ["files"] },
+  );
+export type Manifest = z.infer<typeof Manifest>;
+
+export const roomFor = (sizeBytes: number): number => Math.ceil(sizeBytes / BLOCK_BYTES) * BLOCK_BYTES;
+
+/** As `sha256sum` writes it. */
+export const sumLine = (sha256: string, entryName: string): string => `${sha256}  ${entryName}\n`;
+
+export function damaged(because: string, cause?: unknown): CorralError {
+  const message = `The file is not a whole Corral backup: ${because}. Nothing was imported. Copy or export it again.`;
+  return new CorralError("invalid_backup", message, { cause });
+}
+
+export function parseManifest(text: string): Manifest {
+  let value: { format?: unknown } | null;
+  try {
+    value = JSON.parse(text);
+  } catch (cause) {
+    throw damaged(`its ${MANIFEST_ENTRY} is not JSON`, cause);
+  }
+  if (typeof value?.format === "number" && value.format > FORMAT) {
+    const message = `The backup has format ${value.format}, and this Corral reads only format ${FORMAT}. Upgrade Corral, then import it.`;
+    throw new CorralError("unsupported", message);
+  }
+  const { data, error } = Manifest.safeParse(value);
+  if (data) return data;
+  throw damaged(`its ${MANIFEST_ENTRY} is not valid at "${error.issues[0]?.path.join(".").slice(0, 100)}"`);
+}
