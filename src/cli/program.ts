@@ -161,6 +161,9 @@ export function buildProgram(invocation: Invocation): Command {
   add("doctor", "check this machine, or the server at CORRAL_URL", jsonFlag).action(async (flags) =>
     exitWith(await (await import("./commands/doctor.ts")).doctor(flags)),
   );
+  add("df", "show what takes room on the server's disk", jsonFlag)
+    .option("-a, --all", "list each item, largest first")
+    .action(async (flags) => (await import("./commands/df.ts")).df(flags));
   add("probe", "compare what an agent could reach here and in a sandbox", sandboxFlags, envFlag, priceFlags, jsonFlag)
     .option("--target <host:port|url>", "also try to connect to this from both; repeatable", repeated)
     .action(async (flags) => exitWith(await (await import("./commands/probe.ts")).probe(flags)));

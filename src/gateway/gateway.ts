@@ -9,6 +9,7 @@ import type { ConnectionList, Network } from "../contract/network.ts";
 import type { Quote, RunRequest } from "../contract/purchase.ts";
 import type { Billing, CreateParams, SandboxInfo, SandboxList, UpdateRequest } from "../contract/sandboxes.ts";
 import type { SecretList, SecretRequest } from "../contract/secrets.ts";
+import type { DiskUsage } from "../contract/space.ts";
 import type { SnapshotInfo, SnapshotList, StateAction } from "../contract/state.ts";
 import { toCents } from "../contract/units.ts";
 import {
@@ -37,6 +38,7 @@ import { FREE } from "./price.ts";
 import { removeSecretCall, setSecretCall } from "./secrets.ts";
 import { listServices } from "./services.ts";
 import { describeSnapshot, ownSnapshot, planDeletion } from "./snapshots.ts";
+import { diskUsage } from "./space.ts";
 import { stateCall } from "./state-calls.ts";
 import { attendToDue, endSandbox, forEachLive, putIdleToSleep, reconcile } from "./timers.ts";
 import { attendToAlerts } from "./webhook.ts";
@@ -149,6 +151,11 @@ export class Gateway {
 
   importSnapshot(caller: Key, request: ImportRequest, backup: Bytes) {
     return perform(this.#context, importCall(this.#context, caller, request, backup));
+  }
+
+  async diskUsage(key: Key): Promise<DiskUsage> {
+    await keepPace(this.#context, key);
+    return diskUsage(this.#context, key);
   }
 
   /** `work` includes any streaming, so the history shows how a transfer ended and not only that it began. */

@@ -17,6 +17,7 @@ export function localProvider(worker: Worker, limits: Omit<Capabilities, "templa
     snapshot: (id, snapshot) => worker.snapshot(id, snapshot),
     removeSnapshot: (snapshotId) => worker.snapshots.remove(snapshotId),
     snapshotIds: async () => worker.snapshots.ids(),
+    measureSpace: (onlyIds) => worker.measureSpace(onlyIds),
     destroy: async (id, because) => worker.destroy(id, because),
     ids: async () => worker.ids(),
     condition: async (id) => worker.condition(id),

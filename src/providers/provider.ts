@@ -2,6 +2,7 @@ import type { BackupStore } from "../contract/backups.ts";
 import type { Computer, Condition, Meter, Order, Shape, SnapshotUse } from "../contract/computer.ts";
 import type { ConnectionReport, Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
+import type { Space } from "../contract/space.ts";
 
 /** What a provider can enforce. A request for anything else is refused before it is priced. */
 export interface Capabilities {
@@ -34,6 +35,8 @@ export interface Provider {
   snapshot(id: string, snapshot: SnapshotUse & { toKeep: boolean }): Promise<{ hasMemory: boolean; sizeBytes: number }>;
   removeSnapshot(snapshotId: string): Promise<void>;
   snapshotIds(): Promise<string[]>;
+  /** Of these sandboxes and snapshots, or else of all that the installation keeps. */
+  measureSpace(onlyIds?: string[]): Promise<Space>;
   destroy(id: string, because: string): Promise<void>;
   /** This installation's sandboxes, and no others. */
   ids(): Promise<string[]>;

@@ -2,6 +2,7 @@ import type * as accounts from "../contract/accounts.ts";
 import { CorralError } from "../contract/errors.ts";
 import type * as keys from "../contract/keys.ts";
 import type * as wire from "../contract/purchase.ts";
+import type * as space from "../contract/space.ts";
 import { camelKeys, snakeKeys } from "./casing.ts";
 import { Api, type Call } from "./http/api.ts";
 import { fetchTransport } from "./http/fetch-transport.ts";
@@ -14,6 +15,7 @@ import { Snapshots } from "./snapshots.ts";
 import type {
   Account,
   Charge,
+  DiskUsage,
   Health,
   History,
   HistoryEntry,
@@ -193,6 +195,13 @@ export class Corral {
       ...rest,
       ...{ isolations: isolations.map(camelKeys), maxShape: camelKeys(max_shape), prices: camelKeys(prices) },
     }));
+  }
+
+  /** What takes room on the server's disk: this key's own, or everything for the owner. */
+  async diskUsage(options: CallOptions = {}): Promise<DiskUsage> {
+    checkOptions("diskUsage", options, ["signal"]);
+    const usage = await apiOf(this).json<space.DiskUsage>("GET", "/disk-usage", options);
+    return { ...camelKeys(usage), items: usage.items.map(camelKeys) };
   }
 
   /** Checks that the books balance. For the owner. */

@@ -306,3 +306,21 @@ export interface Health {
   /** Sandboxes booted and waiting for a create. */
   poolReady: number;
 }
+
+export interface SpaceItem {
+  kind: "snapshots" | "saved_memory" | "sandboxes" | "pool" | "assets" | "trust" | "database" | "logs" | "other";
+  /** A sandbox's or a snapshot's id, or the name of a file or folder. */
+  name: string;
+  keyName: string | null;
+  /** A file that several items share is counted for the first of them. */
+  sizeBytes: number;
+  /** Nothing in this installation needs it. Another that shares the assets still may. */
+  unused: boolean;
+}
+
+export interface DiskUsage {
+  totalBytes: number;
+  /** Only the owner is told. */
+  freeBytes: number | null;
+  items: SpaceItem[];
+}

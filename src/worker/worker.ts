@@ -9,6 +9,7 @@ import type { Computer, Condition, Meter, Order, Shape, SnapshotUse } from "../c
 import { CorralError } from "../contract/errors.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import type { Egress } from "../contract/network.ts";
+import type { Space } from "../contract/space.ts";
 import { Gates } from "../gate/gates.ts";
 import { Backups } from "./backup/backups.ts";
 import { Box, type BoxSpec } from "./box.ts";
@@ -18,6 +19,7 @@ import { type CgroupPaths, childOf, findCgroupParent, foldersOf } from "./cgroup
 import { FairQueue, shareCpu } from "./fairness.ts";
 import { Pool } from "./pool.ts";
 import type { BoxSettings, WorkerSettings } from "./settings.ts";
+import { measureSpace } from "./space/measure.ts";
 import { type Origin, Snapshots } from "./state/snapshots.ts";
 import { unloadPaused } from "./state/unloading.ts";
 import { makeTrustLayer } from "./trust-layer.ts";
@@ -167,6 +169,10 @@ export class Worker {
 
   rollBack(id: string, snapshot: SnapshotUse): Promise<void> {
     return this.#box(id).body.rollBack(this.#originOf(snapshot), replaced("was rolled back"));
+  }
+
+  measureSpace(onlyIds?: string[]): Promise<Space> {
+    return measureSpace(this.#settings, onlyIds);
   }
 
   condition(id: string): Condition | undefined {

@@ -19,6 +19,7 @@ import { purchaseRoutes } from "./purchase-routes.ts";
 import { type Host, PathIds, RepeatHeaders, type Route } from "./route.ts";
 import { sandboxRoutes } from "./sandbox-routes.ts";
 import { secretRoutes } from "./secret-routes.ts";
+import { spaceRoutes } from "./space-routes.ts";
 import { stateRoutes } from "./state-routes.ts";
 import { sendBytes, sendEvents } from "./streams.ts";
 
@@ -33,6 +34,7 @@ const ROUTES = [
   ...sandboxRoutes,
   ...stateRoutes,
   ...backupRoutes,
+  ...spaceRoutes,
   ...commandRoutes,
   ...fileRoutes,
   ...secretRoutes,

@@ -1,5 +1,5 @@
 /** Turns this machine's snapshots into backups, and back. */
-import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import type { Admission, BackupLabel, BackupStore, Unpacked } from "../../contract/backups.ts";
 import type { Bytes } from "../../contract/computer.ts";
@@ -12,6 +12,7 @@ import {
   MANIFEST as IMAGE_MANIFEST,
   type Manifest as ImageManifest,
   MEMORY_DIR,
+  readImageManifest,
 } from "../state/memory-image.ts";
 import { type Lineage, lineageOf, type Snapshots } from "../state/snapshots.ts";
 import { syncToDisk } from "../state/tools.ts";
@@ -23,11 +24,6 @@ import { writeArchive } from "./write-archive.ts";
 const OTHER_IMAGE =
   "This server does not have the image that the backup was made on, so its changes to the system lie over the " +
   "current one. If programs misbehave, `corral update-image` resets a sandbox's system and keeps its home.";
-
-function readImageManifest(dir: string): ImageManifest | undefined {
-  if (!existsSync(join(dir, MEMORY_DIR))) return undefined;
-  return JSON.parse(readFileSync(join(dir, MEMORY_DIR, IMAGE_MANIFEST), "utf8"));
-}
 
 export class Backups implements BackupStore {
   readonly #settings: BoxSettings;
@@ -42,7 +38,7 @@ export class Backups implements BackupStore {
   pack(snapshotId: string, label: BackupLabel): AsyncIterable<Uint8Array> {
     const dir = this.#snapshots.dirOf(snapshotId);
     const { disk, imageDir, configured, needsSystemReset } = lineageOf(dir);
-    const image = readImageManifest(dir);
+    const image = readImageManifest(join(dir, MEMORY_DIR));
     const fileOf = (name: string, crc32?: number) => ({ name, size_bytes: statSync(join(dir, name)).size, crc32 });
     const memoryNames = image ? readdirSync(join(dir, MEMORY_DIR)).filter((name) => name !== IMAGE_MANIFEST) : [];
     return writeArchive(dir, {

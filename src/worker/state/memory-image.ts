@@ -54,6 +54,11 @@ export async function sealImage(dir: string, runtime: Runtime, toKeep: boolean):
   if (toKeep) await syncToDisk(join(dir, MANIFEST), dir);
 }
 
+/** Undefined if there is no image. */
+export function readImageManifest(dir: string): Manifest | undefined {
+  return existsSync(dir) ? JSON.parse(readFileSync(join(dir, MANIFEST), "utf8")) : undefined;
+}
+
 /** What to restore it with, or why it cannot be restored. */
 export async function checkImage(dir: string, runscPath: string): Promise<Runtime | string> {
   try {
