@@ -42,3 +42,18 @@ export type SandboxService = z.infer<typeof SandboxService>;
 
 export const SandboxServiceList = z.object({ services: z.array(SandboxService) });
 export type SandboxServiceList = z.infer<typeof SandboxServiceList>;
+
+/** As it is stored with a sandbox, its snapshots and their backups. */
+export const KeptService = z.object({
+  name: serviceName,
+  launch: StartParams.pick({ command: true, cwd: true, user: true }).extend({ env: z.record(z.string(), z.string()) }),
+  restart: Restart,
+  health: z.object({ command: Command, intervalMs: z.int().min(1), graceMs: z.int() }).nullable(),
+  /** Stored before the process starts, so that neither a crash nor a fork leaves one that nobody knows of. */
+  processId,
+  restarts: z.int(),
+  lastExit: ExitStatus.nullable(),
+  /** It has exited, and its policy leaves it at that. */
+  isOver: z.boolean(),
+});
+export type KeptService = z.infer<typeof KeptService>;

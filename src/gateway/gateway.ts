@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describeKey, findKey, type Key } from "../billing/index.ts";
 import type { ServiceList } from "../contract/accounts.ts";
 import type { ExecParams, StartParams } from "../contract/commands.ts";
-import type { Computer } from "../contract/computer.ts";
+import type { Bytes, Computer } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { Account } from "../contract/keys.ts";
 import type { ConnectionList, Network } from "../contract/network.ts";
@@ -10,6 +10,7 @@ import type { Quote, RunRequest } from "../contract/purchase.ts";
 import type { ServiceParams } from "../contract/sandbox-services.ts";
 import type { Billing, CreateParams, SandboxInfo, SandboxList, UpdateRequest } from "../contract/sandboxes.ts";
 import type { SecretList, SecretRequest } from "../contract/secrets.ts";
+import type { DiskUsage } from "../contract/space.ts";
 import type { SnapshotInfo, SnapshotList, StateAction } from "../contract/state.ts";
 import { toCents } from "../contract/units.ts";
 import {
@@ -24,6 +25,7 @@ import {
 } from "../sandboxes/index.ts";
 import { listSecrets } from "../secrets/vault.ts";
 import { purchaseCall } from "./actions.ts";
+import { exportCall, type ImportRequest, importCall, type Sender } from "./backups.ts";
 import { Books } from "./books.ts";
 import {
   closeCall,
@@ -46,6 +48,7 @@ import { FREE } from "./price.ts";
 import { removeSecretCall, setSecretCall } from "./secrets.ts";
 import { listServices } from "./services.ts";
 import { describeSnapshot, ownSnapshot, planDeletion } from "./snapshots.ts";
+import { diskUsage } from "./space.ts";
 import { stateCall } from "./state-calls.ts";
 import { attendToDue, endSandbox, forEachLive, putIdleToSleep, reconcile } from "./timers.ts";
 import { attendToAlerts } from "./webhook.ts";
@@ -154,6 +157,19 @@ export class Gateway {
   deleteSnapshot(caller: Key, reference: string) {
     const plan = async () => planDeletion(this.#context, await ownSnapshot(this.#context, caller, reference));
     return perform(this.#context, { caller, action: "snapshot-delete", sandboxId: undefined, terms: {}, plan });
+  }
+
+  exportSnapshot(caller: Key, reference: string, send: Sender) {
+    return perform(this.#context, exportCall(this.#context, caller, reference, send));
+  }
+
+  importSnapshot(caller: Key, request: ImportRequest, backup: Bytes) {
+    return perform(this.#context, importCall(this.#context, caller, request, backup));
+  }
+
+  async diskUsage(key: Key): Promise<DiskUsage> {
+    await keepPace(this.#context, key);
+    return diskUsage(this.#context, key);
   }
 
   /** `work` includes any streaming, so the history shows how a transfer ended and not only that it began. */

@@ -5,6 +5,7 @@ import type { Capabilities, Provider } from "./provider.ts";
 export function localProvider(worker: Worker, limits: Omit<Capabilities, "templates" | "isolations">): Provider {
   return {
     capabilities: { templates: worker.templates, isolations: ["gvisor"], ...limits },
+    backups: worker.backups,
     create: (order) => worker.create(order),
     lease: async (id, untilMs) => worker.lease(id, untilMs),
     pause: async (id, because) => worker.pause(id, because),
@@ -16,6 +17,7 @@ export function localProvider(worker: Worker, limits: Omit<Capabilities, "templa
     snapshot: (id, snapshot) => worker.snapshot(id, snapshot),
     removeSnapshot: (snapshotId) => worker.snapshots.remove(snapshotId),
     snapshotIds: async () => worker.snapshots.ids(),
+    measureSpace: (onlyIds) => worker.measureSpace(onlyIds),
     destroy: async (id, because) => worker.destroy(id, because),
     ids: async () => worker.ids(),
     condition: async (id) => worker.condition(id),

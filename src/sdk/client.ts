@@ -2,6 +2,7 @@ import type * as accounts from "../contract/accounts.ts";
 import { CorralError } from "../contract/errors.ts";
 import type * as keys from "../contract/keys.ts";
 import type * as wire from "../contract/purchase.ts";
+import type * as space from "../contract/space.ts";
 import { camelKeys, snakeKeys } from "./casing.ts";
 import { Api, type Call } from "./http/api.ts";
 import { fetchTransport } from "./http/fetch-transport.ts";
@@ -14,6 +15,7 @@ import { Snapshots } from "./snapshots.ts";
 import type {
   Account,
   Charge,
+  DiskUsage,
   Health,
   History,
   HistoryEntry,
@@ -136,9 +138,9 @@ export class Corral {
     if (!(reconnectMs >= 0)) throw new CorralError("invalid_request", "reconnectMs must be a number, 0 or more.");
     const transport = options.fetch ? fetchTransport(options.fetch) : platform.transport;
     apis.set(this, new Api(transport, locate(options, options.owner ? "owner" : "default"), reconnectMs));
-    this.snapshots = new Snapshots(apiOf(this));
     // Whoever can read the local server's home is its owner, unless they name a key.
     this.#asOwner = new Api(transport, locate(options, "owner"), reconnectMs);
+    this.snapshots = new Snapshots(apiOf(this), this.#asOwner);
     this.keys = new Keys(this.#asOwner);
     this.secrets = new Secrets(this.#asOwner);
   }
@@ -193,6 +195,13 @@ export class Corral {
       ...rest,
       ...{ isolations: isolations.map(camelKeys), maxShape: camelKeys(max_shape), prices: camelKeys(prices) },
     }));
+  }
+
+  /** What takes room on the server's disk: this key's own, or everything for the owner. */
+  async diskUsage(options: CallOptions = {}): Promise<DiskUsage> {
+    checkOptions("diskUsage", options, ["signal"]);
+    const usage = await apiOf(this).json<space.DiskUsage>("GET", "/disk-usage", options);
+    return { ...camelKeys(usage), items: usage.items.map(camelKeys) };
   }
 
   /** Checks that the books balance. For the owner. */

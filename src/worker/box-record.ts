@@ -2,9 +2,9 @@ import { readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Shape } from "../contract/computer.ts";
 import type { Preset } from "../contract/network.ts";
+import type { KeptService } from "../contract/sandbox-services.ts";
 import type { CgroupPaths } from "./cgroup-layout.ts";
 import type { DISK_FORMAT } from "./disk.ts";
-import type { KeptService } from "./guest/supervisor.ts";
 
 const RECORD_FILE = "box.json";
 

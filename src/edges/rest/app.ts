@@ -10,6 +10,7 @@ import { parseRequest } from "../../contract/parse.ts";
 import type { Health } from "../../contract/purchase.ts";
 import type { Gateway } from "../../gateway/gateway.ts";
 import { accountRoutes } from "./account-routes.ts";
+import { backupRoutes } from "./backup-routes.ts";
 import { readBytes, readJson } from "./bodies.ts";
 import { commandRoutes } from "./command-routes.ts";
 import { fileRoutes } from "./file-routes.ts";
@@ -19,6 +20,7 @@ import { type Host, PathIds, RepeatHeaders, type Route } from "./route.ts";
 import { sandboxRoutes } from "./sandbox-routes.ts";
 import { sandboxServiceRoutes } from "./sandbox-service-routes.ts";
 import { secretRoutes } from "./secret-routes.ts";
+import { spaceRoutes } from "./space-routes.ts";
 import { stateRoutes } from "./state-routes.ts";
 import { sendBytes, sendEvents } from "./streams.ts";
 
@@ -32,6 +34,8 @@ const ROUTES = [
   ...keyRoutes,
   ...sandboxRoutes,
   ...stateRoutes,
+  ...backupRoutes,
+  ...spaceRoutes,
   ...commandRoutes,
   ...sandboxServiceRoutes,
   ...fileRoutes,

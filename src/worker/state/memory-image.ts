@@ -18,9 +18,9 @@ import { syncToDisk } from "./tools.ts";
 
 export const MEMORY_DIR = "memory";
 export const MEMORY_DRAFT = "memory.new";
-const MANIFEST = "manifest.json";
+export const MANIFEST = "manifest.json";
 
-interface Manifest {
+export interface Manifest {
   format: 1;
   /** The saved processes have these very files open, and the init knows this token. */
   runtime: Runtime;
@@ -52,6 +52,11 @@ export async function sealImage(dir: string, runtime: Runtime, toKeep: boolean):
   const manifest: Manifest = { format: 1, runtime, runscChecksum, checksums: Object.fromEntries(checksums) };
   writeFileSync(join(dir, MANIFEST), JSON.stringify(manifest));
   if (toKeep) await syncToDisk(join(dir, MANIFEST), dir);
+}
+
+/** Undefined if there is no image. */
+export function readImageManifest(dir: string): Manifest | undefined {
+  return existsSync(dir) ? JSON.parse(readFileSync(join(dir, MANIFEST), "utf8")) : undefined;
 }
 
 /** What to restore it with, or why it cannot be restored. */
