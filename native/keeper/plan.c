@@ -30,11 +30,11 @@ static void mount_path(const char *source, const char *target, const char *type,
   if (mount(source, target, type, flags, data)) fail("mount", target);
 }
 
-static void mount_disk(const char *path, const char *target, const char *data) {
+static void mount_disk(const char *path, const char *target, const char *data, bool read_only) {
   struct loop_config config = {.block_size = 4096, .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO};
-  int file = config.fd = open(path, O_RDWR | O_CLOEXEC);
-  // The loop device keeps this lock until it is cleared, so a disk is never mounted twice.
-  if (file < 0 || flock(file, LOCK_EX)) fail("open", path);
+  int file = config.fd = open(path, (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC);
+  // The loop device keeps this lock until it is cleared, so a disk that is written is never mounted twice.
+  if (file < 0 || flock(file, read_only ? LOCK_SH : LOCK_EX)) fail("open", path);
   int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC), device;
   if (control < 0) fail("open", "/dev/loop-control");
   char device_path[32];
@@ -48,7 +48,7 @@ static void mount_disk(const char *path, const char *target, const char *data) {
     else if (errno != EBUSY) fail("configure", device_path);
     close(device);
   }
-  mount_path(device_path, target, "ext4", MS_NOSUID | MS_NODEV | MS_NOATIME, data);
+  mount_path(device_path, target, "ext4", MS_NOSUID | MS_NODEV | MS_NOATIME | (read_only ? MS_RDONLY : 0), data);
   close(device);
   close(control);
   close(file);
@@ -102,7 +102,8 @@ static void run_step(char **words, int count) {
   else if (IS("cgroup", 1) && group_count < MAX_GROUPS) groups[group_count++] = words[1];
   else if (IS("mount", 3)) mount_path(words[1], words[2], words[1], MS_NOSUID | MS_NODEV, words[3]);
   else if (IS("bind", 2)) mount_path(words[1], words[2], NULL, MS_BIND, NULL);
-  else if (IS("disk", 3)) mount_disk(words[1], words[2], words[3]);
+  else if (IS("disk", 3)) mount_disk(words[1], words[2], words[3], false);
+  else if (IS("read-only-disk", 3)) mount_disk(words[1], words[2], words[3], true);
   else if (IS("mkdir", 1)) {
     for (int i = 1; i < count; i++)
       if (mkdir(words[i], 0755) && errno != EEXIST) fail("create", words[i]);

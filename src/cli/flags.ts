@@ -2,6 +2,7 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { CorralError } from "../contract/errors.ts";
 import type { Isolation, Network } from "../sdk/index.ts";
+import type { VolumeMount } from "../sdk/volumes.ts";
 
 export interface JsonFlag {
   json?: boolean;
@@ -28,6 +29,7 @@ export interface SandboxFlags extends PriceFlags, NetworkFlags {
   autoSleep?: number;
   retention?: number;
   snapshot?: string;
+  volume?: VolumeMount[];
   filesOnly?: boolean;
   secret?: string[];
   source?: string;
@@ -96,6 +98,11 @@ export const denyFlag = (command: Command): Command =>
 
 export const repeated = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 
+function mount(text: string, earlier: VolumeMount[] = []): VolumeMount[] {
+  const [, name = "", path, mode] = /^([^:]*)(?::(.*?))??(?::(r[ow]))?$/is.exec(text.trim()) ?? [];
+  return [...earlier, { name, path, readOnly: mode?.toLowerCase() === "ro" }];
+}
+
 export const jsonFlag = (command: Command): Command => command.option("--json", "print JSON");
 
 export const userFlag = (command: Command): Command =>
@@ -115,6 +122,7 @@ export const sandboxFlags = (command: Command): Command =>
   denyFlag(command)
     .option("--snapshot <snapshot>", "start from a snapshot, by id or name")
     .option("--files-only", "take only the snapshot's files")
+    .option("--volume <name[:path][:ro]>", "mount a volume, by default at /mnt/NAME; repeatable", mount)
     .option("--template <name>", "what to start from (default: base)")
     .addOption(new Option("--isolation <tier>", "(default: gvisor)").choices(["gvisor", "container", "vm"]))
     .option("--vcpus <n>", "CPU limit (default: 2)", wholeNumber)

@@ -24,6 +24,7 @@ import { addInstallCommands } from "./mcp-install/commands.ts";
 import { addMoneyCommands, keyFlag } from "./money-commands.ts";
 import { addServiceCommands } from "./service-commands.ts";
 import { addStateCommands } from "./state-commands.ts";
+import { addVolumeCommands } from "./volume-commands.ts";
 
 export interface Invocation {
   exitCode: number;
@@ -124,6 +125,7 @@ export function buildProgram(invocation: Invocation): Command {
 
   program.commandsGroup("Pause and copy:");
   addStateCommands(program, exitWith);
+  addVolumeCommands(program);
 
   program.commandsGroup("Network and secrets:");
   add("network <id> [rules]", "show a sandbox's network, or replace it as --network would", denyFlag, jsonFlag).action(

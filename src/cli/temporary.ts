@@ -21,7 +21,7 @@ export function createOptions(flags: SandboxFlags): CreateOptions {
   const shape = { template, isolation, vcpus, memoryMib, diskMib };
   const outside = { network: networkOf(flags), secrets: flags.secret, source: sourceOf(flags) };
   const { snapshot, filesOnly, onTimeout, autoSleep: autoSleepMs, retention: retentionMs } = flags;
-  const state = { snapshot, filesOnly, onTimeout, autoSleepMs, retentionMs };
+  const state = { snapshot, filesOnly, onTimeout, autoSleepMs, retentionMs, volumes: flags.volume };
   return { ...shape, ...outside, ...state, lifetimeMs: flags.lifetime, metadata, env, maxCostCents, intent };
 }
 

@@ -2,6 +2,7 @@
 import type { Command, ExitStatus, ProcessInfo, StreamName, TerminalSize } from "./commands.ts";
 import type { ArchiveSummary, FileEntry, FileTarget, MoveRequest, WatchEvent } from "./files.ts";
 import type { Restart, SandboxService } from "./sandbox-services.ts";
+import type { Attachment } from "./volumes.ts";
 
 export type Bytes = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 
@@ -101,6 +102,7 @@ export interface Order {
   /** How long it may run from the moment that it is up, unless its lease is renewed. */
   leaseMs: number;
   snapshot?: SnapshotUse | undefined;
+  volumes: Attachment[];
 }
 
 export interface Condition {

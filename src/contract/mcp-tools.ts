@@ -9,6 +9,7 @@ import { ServiceParams, serviceName } from "./sandbox-services.ts";
 import { CreateParams, GitSource, UpdateRequest } from "./sandboxes.ts";
 import { ForkRequest } from "./state.ts";
 import { KIB, MIB } from "./units.ts";
+import { VolumeRequest } from "./volumes.ts";
 
 /** Clients give up on a call after a minute. */
 const USUAL_WAIT_MS = 40_000;
@@ -60,7 +61,7 @@ const waiting = {
 };
 
 const { command, cwd, env, user, timeout_ms } = ExecParams.shape;
-const { vcpus, memory_mib, disk_mib, template, secrets, snapshot, on_timeout } = CreateParams.shape;
+const { vcpus, memory_mib, disk_mib, template, secrets, snapshot, on_timeout, volumes } = CreateParams.shape;
 
 export const CommandArguments = z.strictObject({
   sandbox_id,
@@ -109,7 +110,7 @@ export const TOOLS = {
           'Or "none", "public", or a list such as {"allow": ["npm", "github", "api.example.com"]}.',
       ),
       source: z.strictObject(GitSource.shape).optional().describe("A git repository to clone first."),
-      ...{ vcpus, memory_mib, disk_mib, template, env, secrets, snapshot, on_timeout },
+      ...{ vcpus, memory_mib, disk_mib, template, env, secrets, snapshot, on_timeout, volumes },
       ...paying,
     }),
   },
@@ -229,6 +230,14 @@ export const TOOLS = {
       snapshot: snapshot.describe("A name to give it, for take; its name or id, for rollback and delete."),
       files_only: ForkRequest.shape.files_only,
     }),
+  },
+  volumes: {
+    title: "Create, list or delete volumes",
+    description:
+      "A volume is a disk that outlives sandboxes; mount it with create_sandbox. Its whole size is billed until it is " +
+      "deleted, which deletes its files.",
+    hints: CHANGES,
+    input: VolumeRequest.partial().extend({ action: z.enum(["create", "list", "delete"]) }),
   },
   close_sandbox: {
     title: "Close a sandbox",

@@ -4,6 +4,7 @@ import { InlineFiles } from "./files.ts";
 import { Network } from "./network.ts";
 import { ruleForUrl } from "./rules.ts";
 import { secretName } from "./secrets.ts";
+import { VolumeMount } from "./volumes.ts";
 
 export const Isolation = z.enum(["gvisor", "container", "vm"]);
 export type Isolation = z.infer<typeof Isolation>;
@@ -79,6 +80,7 @@ export const CreateParams = z.strictObject({
     .refine((labels) => Object.keys(labels).length <= 64, "must have at most 64 entries")
     .optional(),
   secrets: z.array(secretName).max(100).optional().describe("Each becomes a variable that holds its placeholder."),
+  volumes: z.array(VolumeMount).max(8).optional(),
   source: GitSource.optional(),
   files: InlineFiles.optional(),
   network: Network.optional().describe('`"none"` by default.'),
@@ -119,6 +121,7 @@ export const SandboxInfo = z
     disk_mib: z.int(),
     network: Network,
     secrets: z.array(z.string()),
+    volumes: z.array(z.object({ name: z.string(), path: z.string(), read_only: z.boolean() })),
     metadata: z.record(z.string(), z.string()),
     created_at: timestamp,
     expires_at: timestamp.describe(

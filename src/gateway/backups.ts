@@ -58,7 +58,7 @@ async function planImport(context: Context, caller: Key, request: ImportRequest,
   requireAtMost("retention_ms", retention_ms, maxRetentionMs);
   await requirePlace(db, key.id, request.name ?? null);
   const id = newId("snap_");
-  const forget = async () => void context.snapshotsUnderWay.delete(id);
+  const forget = async () => void context.unrecorded.delete(id);
   const admit: Admission = async ({ name, heritage: { template, isolation, disk_mib } }, sizeBytes) => {
     // What a sandbox made from it could not change must be something that this server provides.
     const usual = { ...DEFAULT_SHAPE, ...context.sleep, lifetimeMs: HOUR_MS };
@@ -69,7 +69,7 @@ async function planImport(context: Context, caller: Key, request: ImportRequest,
   return {
     ...{ service: SERVICE, keyId: key.id, price: FREE, detail: request.name ?? id },
     run() {
-      context.snapshotsUnderWay.add(id);
+      context.unrecorded.add(id);
       return provider.backups.unpack(id, backup, admit);
     },
     async commit(tx, { label, warnings, ...files }) {

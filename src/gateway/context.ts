@@ -34,8 +34,8 @@ export interface Context {
   pace: Pace;
   /** The calls that this server is carrying out. Any other that the history shows as running has died. */
   runningCalls: Set<string>;
-  /** Snapshots that have files and no record yet, or never will. */
-  snapshotsUnderWay: Set<string>;
+  /** Snapshots and volumes that have files and no record yet, or never will. */
+  unrecorded: Set<string>;
   /** By sandbox, as is the next. */
   callsInside: Map<string, number>;
   loans: Map<string, Loan>;

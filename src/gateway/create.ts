@@ -25,12 +25,14 @@ import {
   worstCaseMicros,
 } from "../pricing/prices.ts";
 import {
+  attachVolumes,
   CLONE_TIMEOUT_MS,
   findSandbox,
   type Heritage,
   inherit,
   insertSandbox,
   moveSandbox,
+  requireNoVolumes,
   resolveSpec,
   type Spec,
   writeInlineFiles,
@@ -135,7 +137,10 @@ function capOf({ terms, key }: Creation): number | null {
 }
 
 async function findAncestry(context: Context, { key, params }: Creation): Promise<Ancestry | undefined> {
-  if (params.snapshot === undefined) return undefined;
+  if (params.snapshot === undefined) {
+    if (!params.files_only) return undefined;
+    throw new CorralError("invalid_request", "files_only is about a snapshot. Name one, or leave files_only out.");
+  }
   const { id, heritage, has_memory } = await ownSnapshot(context, key, params.snapshot);
   return {
     snapshot: { id, withMemory: has_memory === 1 && !params.files_only },
@@ -160,13 +165,19 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
   const grants = await requireSecrets(context, [...spec.secrets, ...(source?.secret ? [source.secret] : [])]);
   const origin = source && { source, grant: secretForSource(source, grants) };
 
+  if (ancestry?.snapshot.withMemory) requireNoVolumes(params.volumes);
+  const attach = (db: Db) => attachVolumes(db, key.id, params.volumes ?? []);
+  let volumes = await attach(context.store.db);
+
   async function reserve(tx: Db): Promise<void> {
     const moment = momentFor(context, service);
     await requireRoom(tx, key, spec.shape);
+    volumes = await attach(tx);
     await insertSandbox(
       tx,
       { id, keyId: key.id, service, billing, nowMs: moment.nowMs, copiedFrom: ancestry?.parentId ?? null },
       spec,
+      volumes,
     );
     const tariff = isSession ? tariffFor(prices, spec.shape) : null;
     const opening = { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: tariff && capOf(creation) };
@@ -184,6 +195,7 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
       shape: spec.shape,
       leaseMs,
       snapshot: ancestry?.snapshot,
+      volumes,
     });
     await applyEgress(context, id);
     if (origin || files) {

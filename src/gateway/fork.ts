@@ -2,7 +2,7 @@
 import { type Reading, readKey } from "../billing/index.ts";
 import { newId } from "../contract/ids.ts";
 import type { ForkRequest, Forks } from "../contract/state.ts";
-import { habitsOf, heritageOf, type Sandbox } from "../sandboxes/index.ts";
+import { attachmentsOf, habitsOf, heritageOf, requireNoVolumes, type Sandbox } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { planCreate } from "./create.ts";
 import { requireLive, requireSession } from "./lookup.ts";
@@ -20,6 +20,7 @@ export async function planFork(context: Context, parent: Sandbox, forking: Forki
   requireSession(requireLive(context, parent));
   const { childIds, terms, signal } = forking;
   const { count: _, files_only, ...own } = forking.request;
+  if (!files_only) requireNoVolumes(attachmentsOf(parent));
   const { service } = parent;
   const { provider } = serviceOf(context, service);
   const key = await readKey(context.store.db, "id", parent.key_id);
@@ -42,7 +43,7 @@ export async function planFork(context: Context, parent: Sandbox, forking: Forki
       for (const child of children) await child.reserve?.(tx);
     },
     async run() {
-      context.snapshotsUnderWay.add(snapshot.id);
+      context.unrecorded.add(snapshot.id);
       try {
         await provider.snapshot(parent.id, { ...snapshot, toKeep: false });
         // Every one must have finished before any is undone.
@@ -52,7 +53,7 @@ export async function planFork(context: Context, parent: Sandbox, forking: Forki
           return result.value;
         });
       } finally {
-        context.snapshotsUnderWay.delete(snapshot.id);
+        context.unrecorded.delete(snapshot.id);
         provider
           .removeSnapshot(snapshot.id)
           .catch((err: unknown) => context.log.warn({ err }, "cannot remove a fork's copy"));

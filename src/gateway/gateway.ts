@@ -51,13 +51,11 @@ import { describeSnapshot, ownSnapshot, planDeletion } from "./snapshots.ts";
 import { diskUsage } from "./space.ts";
 import { stateCall } from "./state-calls.ts";
 import { attendToDue, endSandbox, forEachLive, putIdleToSleep, reconcile } from "./timers.ts";
+import { Volumes } from "./volumes.ts";
 import { attendToAlerts } from "./webhook.ts";
 
 export type { Key, Request };
-export type GatewayOptions = Omit<
-  Context,
-  "turns" | "pace" | "runningCalls" | "loans" | "callsInside" | "snapshotsUnderWay"
->;
+export type GatewayOptions = Omit<Context, "turns" | "pace" | "runningCalls" | "loans" | "callsInside" | "unrecorded">;
 
 const TICK_MS = 250;
 const AUDIT_MS = 1000;
@@ -75,6 +73,7 @@ export interface Operation {
 /** All that an edge can ask for. */
 export class Gateway {
   readonly books: Books;
+  readonly volumes: Volumes;
   readonly #context: Context;
   readonly #stopping = new AbortController();
   #timers: Promise<unknown> | undefined;
@@ -87,9 +86,10 @@ export class Gateway {
       runningCalls: new Set(),
       loans: new Map(),
       callsInside: new Map(),
-      snapshotsUnderWay: new Set(),
+      unrecorded: new Set(),
     };
     this.books = new Books(this.#context);
+    this.volumes = new Volumes(this.#context);
   }
 
   async authenticate(secret: string | undefined): Promise<Key> {

@@ -5,6 +5,7 @@ import type { RollbackRequest, SnapshotInfo, SnapshotRequest } from "../contract
 import { DAY_MS, MIB, toCents } from "../contract/units.ts";
 import { storageMicros, tariffFor } from "../pricing/prices.ts";
 import {
+  attachmentsOf,
   deleteSnapshot,
   findNamedSnapshot,
   findSnapshot,
@@ -14,6 +15,7 @@ import {
   insertSnapshot,
   nameTaken,
   requireAtMost,
+  requireNoVolumes,
   type Sandbox,
   type Snapshot,
   snapshotIds,
@@ -98,6 +100,7 @@ export async function recordSnapshot(
 
 export async function planSnapshot(context: Context, sandbox: Sandbox, request: SnapshotRequest) {
   requireSession(requireLive(context, sandbox));
+  if (!request.files_only) requireNoVolumes(attachmentsOf(sandbox));
   const { key_id, service } = sandbox;
   const { provider, prices } = serviceOf(context, service);
   const { db } = context.store;
@@ -110,7 +113,7 @@ export async function planSnapshot(context: Context, sandbox: Sandbox, request: 
   await requireStorage(db, key, diskMib);
   const tariff = tariffFor(prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
   const id = newId("snap_");
-  const forget = async () => void context.snapshotsUnderWay.delete(id);
+  const forget = async () => void context.unrecorded.delete(id);
   return {
     service,
     price: { ...FREE, terms: `Then ${toCents(prices.storageGibMonthMicros)} cents per GiB-month while it is kept.` },
@@ -121,7 +124,7 @@ export async function planSnapshot(context: Context, sandbox: Sandbox, request: 
       if (micros > 0) await requireFunds(tx, key, micros, context.nowMs());
     },
     run() {
-      context.snapshotsUnderWay.add(id);
+      context.unrecorded.add(id);
       return provider.snapshot(sandbox.id, { id, withMemory: !request.files_only, toKeep: true });
     },
     async commit(tx, files) {
@@ -150,8 +153,8 @@ export function planDeletion(context: Context, snapshot: Snapshot): Plan<void, S
 export async function planRollback(context: Context, caller: Key, sandbox: Sandbox, request: RollbackRequest) {
   // A snapshot belongs to its sandbox's key even where the owner took it.
   const snapshot = await ownSnapshot(context, caller, request.snapshot, sandbox.key_id);
-  const { vcpus, memory_mib, disk_mib, isolation }: Heritage = JSON.parse(snapshot.heritage);
-  const differs = Object.entries({ vcpus, memory_mib, disk_mib, isolation }).find(
+  const { template, vcpus, memory_mib, disk_mib, isolation }: Heritage = JSON.parse(snapshot.heritage);
+  const differs = Object.entries({ template, vcpus, memory_mib, disk_mib, isolation }).find(
     ([field, value]) => sandbox[field as keyof Sandbox] !== value,
   );
   if (differs) {
@@ -159,6 +162,7 @@ export async function planRollback(context: Context, caller: Key, sandbox: Sandb
     throw new CorralError("invalid_request", message);
   }
   const from = { id: snapshot.id, withMemory: !request.files_only && sandbox.state_reason !== "stopped" };
+  if (from.withMemory && snapshot.has_memory) requireNoVolumes(attachmentsOf(sandbox));
   const { provider } = serviceOf(context, sandbox.service);
   return { ...planReplacement(context, sandbox, () => provider.rollBack(sandbox.id, from)), detail: request.snapshot };
 }
@@ -183,7 +187,7 @@ export async function attendToSnapshots(context: Context, dueIds: string[]): Pro
 export async function sweepSnapshots(context: Context): Promise<void> {
   for (const { provider } of context.services.values()) {
     for (const id of await provider.snapshotIds()) {
-      const isWanted = context.snapshotsUnderWay.has(id) || (await findSnapshot(context.store.db, id));
+      const isWanted = context.unrecorded.has(id) || (await findSnapshot(context.store.db, id));
       if (!isWanted) await provider.removeSnapshot(id);
     }
   }

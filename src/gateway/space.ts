@@ -1,16 +1,17 @@
 import type { Key } from "../billing/index.ts";
 import type { DiskUsage } from "../contract/space.ts";
-import { listSandboxes, listSnapshots } from "../sandboxes/index.ts";
+import { findVolumes, listSandboxes, listSnapshots } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 
 const ALL = { limit: Number.MAX_SAFE_INTEGER };
 
-/** The owner sees the whole machine, and any other key its own sandboxes and snapshots. */
+/** The owner sees the whole machine, and any other key its own sandboxes, snapshots and volumes. */
 export async function diskUsage(context: Context, key: Key): Promise<DiskUsage> {
   const { db } = context.store;
   const keyId = key.is_owner ? undefined : key.id;
   const sandboxes = await listSandboxes(db, keyId, { ...ALL, state: "live" });
-  const owned = [...sandboxes, ...(await listSnapshots(db, keyId, ALL))];
+  const volumes = await findVolumes(db, keyId ? { key_id: keyId } : {});
+  const owned = [...sandboxes, ...volumes, ...(await listSnapshots(db, keyId, ALL))];
   const keyNames = new Map(owned.map(({ id, key_name }) => [id, key_name]));
   const { provider } = serviceOf(context, "local");
   const { items, freeBytes } = await provider.measureSpace(key.is_owner ? undefined : [...keyNames.keys()]);

@@ -21,6 +21,7 @@ import { carryOutRenewal, enforceState, tickMeter } from "./meter.ts";
 import { failCall, perform } from "./path.ts";
 import { isDrowsy, restOf, sleepIfIdle } from "./pausing.ts";
 import { attendToSnapshots, sweepSnapshots } from "./snapshots.ts";
+import { attendToVolumes, sweepVolumes } from "./volumes.ts";
 
 /** The caller has the sandbox's turn. */
 export async function endSandbox(context: Context, sandbox: Sandbox, reason: StateReason): Promise<void> {
@@ -77,6 +78,7 @@ export async function attendToDue(context: Context): Promise<void> {
   const due = new Set(lists.flat());
   await forEachLive(context, unbusy(context, [...due]), (sandbox) => attend(context, sandbox));
   await attendToSnapshots(context, [...due]);
+  await attendToVolumes(context, [...due]);
 }
 
 /** Finishes whatever a dead server or a failed write left halfway. Safe at any time. */
@@ -89,6 +91,7 @@ export async function reconcile(context: Context): Promise<void> {
   await forgetOldConnections(db, context.nowMs());
   await forgetOldReceipts(db, context.nowMs());
   await sweepSnapshots(context);
+  await sweepVolumes(context);
 
   // A record comes before its sandbox, so listing in this order never mistakes a new sandbox for an orphan.
   const held = await Promise.all(

@@ -6,6 +6,7 @@ export function localProvider(worker: Worker, limits: Omit<Capabilities, "templa
   return {
     capabilities: { templates: worker.templates, isolations: ["gvisor"], ...limits },
     backups: worker.backups,
+    volumes: worker.volumes,
     create: (order) => worker.create(order),
     lease: async (id, untilMs) => worker.lease(id, untilMs),
     pause: async (id, because) => worker.pause(id, because),

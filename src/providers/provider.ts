@@ -3,6 +3,7 @@ import type { Computer, Condition, Meter, Order, Shape, SnapshotUse } from "../c
 import type { ConnectionReport, Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
 import type { Space } from "../contract/space.ts";
+import type { VolumeStore } from "../contract/volumes.ts";
 
 /** What a provider can enforce. A request for anything else is refused before it is priced. */
 export interface Capabilities {
@@ -16,6 +17,7 @@ export interface Capabilities {
 /** Where sandboxes come from. A call that ends or limits one does nothing for an id that it does not have. */
 export interface Provider {
   readonly capabilities: Capabilities;
+  readonly volumes: VolumeStore;
   readonly backups: BackupStore;
   /** A failure leaves nothing. */
   create(order: Order): Promise<void>;

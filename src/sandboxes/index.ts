@@ -7,3 +7,4 @@ export * from "./records.ts";
 export * from "./snapshots.ts";
 export * from "./spec.ts";
 export * from "./turns.ts";
+export * from "./volumes.ts";

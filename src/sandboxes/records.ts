@@ -3,6 +3,7 @@ import { sql } from "kysely";
 import type { Shape } from "../contract/computer.ts";
 import type { Network } from "../contract/network.ts";
 import type { Billing, StateReason } from "../contract/sandboxes.ts";
+import type { Attachment } from "../contract/volumes.ts";
 import type { SandboxRow } from "../store/schema.ts";
 import type { Db } from "../store/store.ts";
 import type { Spec } from "./spec.ts";
@@ -33,7 +34,7 @@ export interface Origin {
   copiedFrom: string | null;
 }
 
-export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise<void> {
+export async function insertSandbox(db: Db, origin: Origin, spec: Spec, volumes: Attachment[]): Promise<void> {
   const sandbox: SandboxRow = {
     id: origin.id,
     key_id: origin.keyId,
@@ -50,6 +51,7 @@ export async function insertSandbox(db: Db, origin: Origin, spec: Spec): Promise
     secrets: JSON.stringify(spec.secrets),
     env: JSON.stringify(spec.env),
     metadata: JSON.stringify(spec.metadata),
+    volumes: JSON.stringify(volumes),
     habits: JSON.stringify({
       lifetime_ms: spec.lifetimeMs,
       on_timeout: spec.onTimeout,

@@ -24,6 +24,7 @@ import type {
   Usage,
   Verification,
 } from "./types.ts";
+import { Volumes } from "./volumes.ts";
 import { chargeOf } from "./wire.ts";
 
 const DEFAULT_RECONNECT_MS = 60_000;
@@ -130,6 +131,7 @@ export class Corral {
   readonly keys: Keys;
   readonly secrets: Secrets;
   readonly snapshots: Snapshots;
+  readonly volumes: Volumes;
   readonly #asOwner: Api;
 
   constructor(options: ClientOptions = {}) {
@@ -141,6 +143,7 @@ export class Corral {
     // Whoever can read the local server's home is its owner, unless they name a key.
     this.#asOwner = new Api(transport, locate(options, "owner"), reconnectMs);
     this.snapshots = new Snapshots(apiOf(this), this.#asOwner);
+    this.volumes = new Volumes(apiOf(this));
     this.keys = new Keys(this.#asOwner);
     this.secrets = new Secrets(this.#asOwner);
   }

@@ -45,5 +45,6 @@ export type { SandboxService, SandboxServices, ServiceOptions } from "./sandbox-
 export type { SecretOptions, Secrets } from "./secrets.ts";
 export type { ImportedSnapshot, ImportSnapshotOptions, ListSnapshotsOptions, Snapshots } from "./snapshots.ts";
 export type * from "./types.ts";
+export type { CreateVolumeOptions, ListVolumesOptions, VolumeInfo, VolumeMount, Volumes } from "./volumes.ts";
 export type { FileChange, Watcher } from "./watcher.ts";
 export type { InputFile, InputFiles } from "./wire.ts";

@@ -44,3 +44,10 @@ export function checkId(kind: "sandbox" | "process", id: string): string {
   if (typeof id === "string" && /^[a-z0-9]{1,64}$/.test(id)) return id;
   throw new CorralError("invalid_request", `"${String(id)}" is not a ${kind} id. Pass the id as it was returned.`);
 }
+
+/** Likewise. */
+export function checkName(kind: "snapshot" | "service" | "volume", name: string): string {
+  if (typeof name === "string" && /^[a-z0-9][\w.-]*$/i.test(name.trim())) return name.trim();
+  const message = `"${String(name)}" cannot name a ${kind}. Use letters, digits, dots, dashes and underscores.`;
+  throw new CorralError("invalid_request", message);
+}

@@ -5,6 +5,7 @@ import type { Api } from "./http/api.ts";
 import { type CallOptions, PURCHASE_OPTIONS, type PurchaseOptions, type RepeatOptions } from "./options.ts";
 import type { Offsets } from "./process-output.ts";
 import type { Billing, Command, Connection, GitSource, Isolation, Network, TerminalSize } from "./types.ts";
+import type { VolumeMount } from "./volumes.ts";
 import type { InputFiles } from "./wire.ts";
 
 export interface ConnectOptions extends CallOptions {
@@ -52,6 +53,7 @@ export interface CreateOptions extends ConnectOptions, PurchaseOptions {
   retentionMs?: number;
   /** Start from this snapshot, by id or name, whose settings become the defaults. */
   snapshot?: string;
+  volumes?: readonly VolumeMount[];
   /** Take only the snapshot's files. */
   filesOnly?: boolean;
   /** Variables for every command. */
@@ -71,7 +73,7 @@ export interface CreateOptions extends ConnectOptions, PurchaseOptions {
 export const CREATE_OPTIONS = [
   ...["billing", "template", "image", "isolation", "vcpus", "memoryMib", "diskMib", "gpu", "lifetimeMs"],
   ...["env", "metadata", "secrets", "source", "files", "network", "url", "apiKey", "client"],
-  ...["onTimeout", "autoSleepMs", "retentionMs", "snapshot", "filesOnly"],
+  ...["onTimeout", "autoSleepMs", "retentionMs", "snapshot", "filesOnly", "volumes"],
   ...PURCHASE_OPTIONS,
 ] as const;
 

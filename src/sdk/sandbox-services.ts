@@ -1,10 +1,9 @@
-import { CorralError } from "../contract/errors.ts";
 import type { Receipt } from "../contract/purchase.ts";
 import type * as wire from "../contract/sandbox-services.ts";
 import { camelKeys, snakeKeys } from "./casing.ts";
 import type { CommandOptions } from "./exec.ts";
 import type { Api } from "./http/api.ts";
-import { type CallOptions, checkOptions, PURCHASE_OPTIONS } from "./options.ts";
+import { type CallOptions, checkName, checkOptions, PURCHASE_OPTIONS } from "./options.ts";
 import type { Command, ExitStatus } from "./types.ts";
 
 export interface ServiceOptions extends Omit<CommandOptions, "timeoutMs"> {
@@ -67,8 +66,6 @@ export class SandboxServices {
   }
 
   #routeOf(name: string): string {
-    if (typeof name === "string" && /^[a-z0-9][\w.-]*$/i.test(name.trim())) return `${this.#route}/${name.trim()}`;
-    const message = `"${String(name)}" cannot name a service. Use letters, digits, dots, dashes and underscores.`;
-    throw new CorralError("invalid_request", message);
+    return `${this.#route}/${checkName("service", name)}`;
   }
 }

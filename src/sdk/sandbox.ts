@@ -50,6 +50,7 @@ import {
 } from "./sandbox-options.ts";
 import { SandboxServices } from "./sandbox-services.ts";
 import type { Charge, Command, ConnectionPage, Cost, ProcessInfo, SandboxInfo, SnapshotInfo } from "./types.ts";
+import { wireMounts } from "./volumes.ts";
 import { chargeOf, inlineFiles, processInfoOf } from "./wire.ts";
 
 const PAGE_SIZE = 100;
@@ -87,7 +88,7 @@ export class Sandbox implements AsyncDisposable {
     checkOptions("Sandbox.create", options, CREATE_OPTIONS);
     const { url, apiKey, client, signal, files, ...fields } = options;
     const api = apiFor({ url, apiKey, client });
-    const json = { ...snakeKeys(fields), files: inlineFiles(files) };
+    const json = { ...snakeKeys(fields), files: inlineFiles(files), volumes: wireMounts(options.volumes) };
     const create = async (signal?: AbortSignal) => {
       const receipt = await api.json<Receipt<wire.SandboxInfo>>("POST", "/sandboxes", { json, signal });
       return new Sandbox(api, receipt.data.sandbox_id, chargeOf(receipt));

@@ -1,12 +1,11 @@
 import type * as backups from "../contract/backups.ts";
-import { CorralError } from "../contract/errors.ts";
 import type { Account } from "../contract/keys.ts";
 import type { Receipt } from "../contract/purchase.ts";
 import type * as wire from "../contract/state.ts";
 import { chunksOf, type Data, toWebStream } from "./bytes.ts";
 import { camelKeys } from "./casing.ts";
 import type { Api } from "./http/api.ts";
-import { type CallOptions, checkOptions } from "./options.ts";
+import { type CallOptions, checkName, checkOptions } from "./options.ts";
 import { platform } from "./platform.ts";
 import type { SnapshotInfo } from "./types.ts";
 
@@ -30,10 +29,7 @@ export interface ImportedSnapshot extends SnapshotInfo {
   warnings: string[];
 }
 
-function routeOf(snapshot: string): string {
-  if (typeof snapshot === "string" && /^\s*[a-z0-9][\w.-]*\s*$/i.test(snapshot)) return `/snapshots/${snapshot.trim()}`;
-  throw new CorralError("invalid_request", `"${String(snapshot)}" is not a snapshot's id or name.`);
-}
+const routeOf = (snapshot: string) => `/snapshots/${checkName("snapshot", snapshot)}`;
 
 /** Those that `sandbox.snapshot()` took, by id or by name. `Sandbox.create({ snapshot })` starts from one. */
 export class Snapshots {

@@ -34,6 +34,7 @@ export interface SandboxInfo {
   diskMib: number;
   network: Network;
   secrets: string[];
+  volumes: { name: string; path: string; read_only: boolean }[];
   metadata: Record<string, string>;
   createdAt: string;
   /** The end of its lifetime; or, once it has been paused or stopped, of its retention. */
@@ -308,7 +309,17 @@ export interface Health {
 }
 
 export interface SpaceItem {
-  kind: "snapshots" | "saved_memory" | "sandboxes" | "pool" | "assets" | "trust" | "database" | "logs" | "other";
+  kind:
+    | "snapshots"
+    | "saved_memory"
+    | "sandboxes"
+    | "volumes"
+    | "pool"
+    | "assets"
+    | "trust"
+    | "database"
+    | "logs"
+    | "other";
   /** A sandbox's or a snapshot's id, or the name of a file or folder. */
   name: string;
   keyName: string | null;

@@ -39,7 +39,7 @@ create table sandboxes (
   state text not null, state_reason text, template text not null, isolation text not null,
   vcpus integer not null, memory_mib integer not null, disk_mib integer not null,
   network text not null, secrets text not null, env text not null, metadata text not null,
-  habits text not null, auto_sleep_ms bigint not null, left_ms bigint, origin text,
+  volumes text not null, habits text not null, auto_sleep_ms bigint not null, left_ms bigint, origin text,
   created_at_ms bigint not null, expires_at_ms bigint not null, ended_at_ms bigint
 );
 create index sandboxes_by_key on sandboxes (key_id, id);
@@ -51,6 +51,10 @@ create table snapshots (
   created_at_ms bigint not null, expires_at_ms bigint not null, unique (key_id, name)
 );
 create index snapshots_by_expiry on snapshots (expires_at_ms);
+create table volumes (
+  id text primary key, key_id text not null references keys (id), name text not null, size_mib integer not null,
+  created_at_ms bigint not null, unique (key_id, name)
+);
 create table calls (
   id text primary key, key_id text not null references keys (id), service text not null, action text not null,
   by_owner integer not null, sandbox_id text, intent text, detail text, outcome text not null, error text, message text,

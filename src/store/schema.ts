@@ -99,6 +99,8 @@ export interface SandboxRow {
   secrets: string;
   env: string;
   metadata: string;
+  /** JSON: what it has mounted. */
+  volumes: string;
   /** JSON: its first lifetime, what the end of one does, and its time of retention. */
   habits: string;
   auto_sleep_ms: number;
@@ -123,6 +125,15 @@ export interface SnapshotRow {
   size_bytes: number;
   created_at_ms: number;
   expires_at_ms: number;
+}
+
+/** Billed in the same way. */
+export interface VolumeRow {
+  id: string;
+  key_id: string;
+  name: string;
+  size_mib: number;
+  created_at_ms: number;
 }
 
 /** The history. */
@@ -192,6 +203,7 @@ export interface Schema {
   tabs: TabRow;
   sandboxes: SandboxRow;
   snapshots: SnapshotRow;
+  volumes: VolumeRow;
   calls: CallRow;
   spending: SpendingRow;
   receipts: ReceiptRow;

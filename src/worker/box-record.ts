@@ -5,6 +5,7 @@ import type { Preset } from "../contract/network.ts";
 import type { KeptService } from "../contract/sandbox-services.ts";
 import type { CgroupPaths } from "./cgroup-layout.ts";
 import type { DISK_FORMAT } from "./disk.ts";
+import type { MountedVolume } from "./volumes.ts";
 
 const RECORD_FILE = "box.json";
 
@@ -40,6 +41,7 @@ export interface BoxRecord {
   /** The presets whose clients have been configured. That is done once, so a guest's own changes stay. */
   configured: Preset[];
   services: KeptService[];
+  volumes: MountedVolume[];
 }
 
 export function writeRecord(dir: string, record: BoxRecord): void {

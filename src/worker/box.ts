@@ -22,6 +22,7 @@ import { Body } from "./state/body.ts";
 import { lineageOf, type Origin, unpack } from "./state/snapshots.ts";
 import { saveFailure } from "./state/tools.ts";
 import { TRUST_VARIABLES } from "./trust-layer.ts";
+import type { MountedVolume } from "./volumes.ts";
 
 const IDLE_FREEZE_MS = 1000;
 /** A save thaws a sandbox that may have no lease. If the server dies then, this is how long that lasts. */
@@ -33,6 +34,7 @@ export interface BoxSpec {
   shape: Shape;
   /** A snapshot to start from. */
   origin?: Origin;
+  volumes?: MountedVolume[];
 }
 
 const starvation = () =>
@@ -88,7 +90,7 @@ export class Box {
 
   /** Boots a new, unclaimed sandbox in `dir`. A failure leaves nothing. */
   static async create(settings: BoxSettings, dir: string, cgroups: CgroupPaths, spec: BoxSpec): Promise<Box> {
-    const { imageDir, shape, origin } = spec;
+    const { imageDir, shape, origin, volumes = [] } = spec;
     const box = new Box(settings, dir, {
       ...{
         format: 1,
@@ -101,6 +103,7 @@ export class Box {
         services: [],
       },
       ...(origin && lineageOf(origin.dir)),
+      volumes,
       cgroup: withoutNeedlessCpuset(childOf(cgroups, basename(dir)), shape.vcpus),
       runtime: { runscPath: "", guestDir: "", trustDir: "", token: randomBytes(16).toString("hex") },
       ...{ crashes: 0, pastCpuUs: 0, lastCrash: null, booted: true },

@@ -23,20 +23,23 @@ export function diskUsageBytes(dir: string): number {
   return (statSync(join(dir, DISK_FILE), { throwIfNoEntry: false })?.blocks ?? 0) * 512;
 }
 
+export function formatCommand(): string[] {
+  // A new file reads as zeroes, so nothing that ext4 would zero or back up needs writing.
+  const extended = "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0";
+  return ["mkfs.ext4", "-qF", "-b", "4096", "-m", "0", "-O", "sparse_super2,^resize_inode", "-E", extended];
+}
+
 /** Steps that mount the disk over the image and its trust layer, formatting it first if it is new. */
 export function diskSteps(
   { dir, imageDir, trustDir }: Record<"dir" | "imageDir" | "trustDir", string>,
   { isNew, needsSystemReset }: Record<"isNew" | "needsSystemReset", boolean>,
 ): Step[] {
-  // A sparse file reads as zeroes, so nothing that ext4 would zero or back up needs writing.
-  const extended = "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0";
-  const format = ["run", "mkfs.ext4", "-qF", "-b", "4096", "-m", "0", "-O", "sparse_super2,^resize_inode"];
   const furnishHome = [
     ["run", "cp", "-RT", "image/etc/skel", HOME_MOUNT],
     ["run", "chown", "-R", "1000:1000", HOME_MOUNT],
   ];
   return [
-    ...(isNew ? [[...format, "-E", extended, DISK_FILE]] : []),
+    ...(isNew ? [["run", ...formatCommand(), DISK_FILE]] : []),
     ["mkdir", "image", "trust", "disk", ROOT_MOUNT],
     ["bind", imageDir, "image"],
     ["bind", trustDir, "trust"],

@@ -23,6 +23,7 @@ import { measureSpace } from "./space/measure.ts";
 import { type Origin, Snapshots } from "./state/snapshots.ts";
 import { unloadPaused } from "./state/unloading.ts";
 import { makeTrustLayer } from "./trust-layer.ts";
+import { Volumes } from "./volumes.ts";
 
 export type { WorkerSettings };
 
@@ -32,6 +33,7 @@ const replaced = (how: string) => new CorralError("sandbox_crashed", `The sandbo
 export class Worker {
   readonly gates: Gates;
   readonly snapshots: Snapshots;
+  readonly volumes: Volumes;
   readonly backups: Backups;
   readonly #settings: BoxSettings;
   readonly #cgroups: CgroupPaths;
@@ -64,6 +66,7 @@ export class Worker {
     };
     this.snapshots = new Snapshots(join(settings.home, "snapshots"));
     this.backups = new Backups(this.#settings, this.snapshots);
+    this.volumes = new Volumes(join(settings.home, "volumes"), this.#settings.requireDisk);
     this.#stopUnloading = unloadPaused(settings, () => this.#boxes.values());
     // Named after the home, so that installations on one machine never touch each other's.
     const installation = createHash("sha256").update(realpathSync(settings.home)).digest("hex").slice(0, 12);
@@ -101,9 +104,13 @@ export class Worker {
   }
 
   /** The first lease starts once the sandbox is up, so that queueing and booting take nothing from it. */
-  async create({ id, tenant, template, shape, leaseMs, snapshot }: Order): Promise<void> {
+  async create({ id, tenant, template, shape, leaseMs, snapshot, volumes }: Order): Promise<void> {
     this.#requireRoomFor(tenant);
-    const spec = { ...this.#specOf(template, shape), ...(snapshot && { origin: this.#originOf(snapshot) }) };
+    const spec = {
+      ...this.#specOf(template, shape),
+      ...(snapshot && { origin: this.#originOf(snapshot) }),
+      ...(volumes.length > 0 && { volumes: volumes.map((volume) => this.volumes.mountOf(volume)) }),
+    };
     const takePooled = () => (isDeepStrictEqual(spec, this.#pooledSpec) ? this.#pool.take() : undefined);
     let box: Box | undefined;
     this.#creating.set(id, tenant);

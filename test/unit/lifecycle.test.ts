@@ -166,3 +166,19 @@ test("a session paused by its key's limit goes on when the month turns", async (
     "running",
   ]);
 });
+
+test("a day of a 10 GiB volume costs its share of the month, and nothing once it is deleted", async () => {
+  await using model = await modelledGateway();
+  const { volumes } = model.gateway;
+  await volumes.create(model.request(), { name: "data", size_mib: 10_240 });
+  for (let minute = 0; minute < 24 * 60; minute += 2) {
+    model.pass(120_000);
+    await model.gateway.tick();
+  }
+  const cents = expect.closeTo((10 * 9 * 24) / 730, 3);
+  expect((await volumes.list(model.key, {})).volumes).toMatchObject([{ cost_cents: cents }]);
+  expect(await volumes.remove(model.key, "data")).toMatchObject({ charged_cents: cents });
+  model.pass(120_000);
+  await model.gateway.tick();
+  expect(await model.gateway.account(model.key)).toMatchObject({ spent_cents: cents, held_cents: 0 });
+});

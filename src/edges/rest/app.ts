@@ -23,6 +23,7 @@ import { secretRoutes } from "./secret-routes.ts";
 import { spaceRoutes } from "./space-routes.ts";
 import { stateRoutes } from "./state-routes.ts";
 import { sendBytes, sendEvents } from "./streams.ts";
+import { volumeRoutes } from "./volume-routes.ts";
 
 export type { Host };
 
@@ -39,6 +40,7 @@ const ROUTES = [
   ...commandRoutes,
   ...sandboxServiceRoutes,
   ...fileRoutes,
+  ...volumeRoutes,
   ...secretRoutes,
 ];
 const NoQuery = z.strictObject({});
@@ -67,6 +69,7 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
     processId: ids.process_id ?? "",
     snapshot: ids.snapshot ?? "",
     serviceName: ids.service_name ?? "",
+    volume: ids.volume ?? "",
     keyName: ids.key_name ?? "",
     secretName: ids.secret_name ?? "",
     query,

@@ -4,6 +4,7 @@ import { idempotencyKey, processId, sandboxId, snapshotRef } from "../../contrac
 import { keyName } from "../../contract/keys.ts";
 import { serviceName } from "../../contract/sandbox-services.ts";
 import { secretName } from "../../contract/secrets.ts";
+import { volumeName } from "../../contract/volumes.ts";
 import type { Gateway, Key, Request } from "../../gateway/gateway.ts";
 
 /** What may stand in braces in a path. */
@@ -13,6 +14,7 @@ export const PathIds = z.object({
   secret_name: secretName,
   key_name: keyName,
   snapshot: snapshotRef,
+  volume: volumeName,
   service_name: serviceName,
 });
 
@@ -37,6 +39,7 @@ export interface Exchange<Query, Body> {
   secretName: string;
   keyName: string;
   snapshot: string;
+  volume: string;
   serviceName: string;
   query: Query;
   body: Body;

@@ -10,6 +10,7 @@ import { diskSteps, HOME_MOUNT, ROOT_MOUNT } from "../disk.ts";
 import type { Step } from "../keeper.ts";
 import { networkSteps } from "../network.ts";
 import { MEMORY_DIR } from "../state/memory-image.ts";
+import { type MountedVolume, volumeSource, volumeSteps } from "../volumes.ts";
 
 /** The sandbox's folder appears here in its own mount namespace, which keeps paths short and the home's name hidden. */
 export const STAGE = "/run/corral";
@@ -37,6 +38,7 @@ export interface Boot {
   guestDir: string;
   runscPath: string;
   needsSystemReset: boolean;
+  volumes: MountedVolume[];
   from: BootSource;
 }
 
@@ -50,7 +52,7 @@ export function hostLimits({ vcpus, memoryMib }: Shape, maxProcesses: number): C
   return { vcpus, memoryBytes: Math.ceil(memoryMib + headroomMib) * MIB, pids: 8 * maxProcesses + 512 };
 }
 
-function ociSpec({ shape, maxProcesses, token }: Boot): object {
+function ociSpec({ shape, maxProcesses, token, volumes }: Boot): object {
   const memoryFolder = (destination: string, share: number) => ({
     destination,
     type: "tmpfs",
@@ -81,6 +83,10 @@ function ociSpec({ shape, maxProcesses, token }: Boot): object {
       memoryFolder("/dev/shm", 1 / 4),
       { destination: "/home/user", type: "bind", source: `${STAGE}/${HOME_MOUNT}`, options: ["bind", "rw"] },
       { destination: "/.corral", type: "bind", source: `${STAGE}/guest`, options: ["bind", "ro"] },
+      ...volumes.map(({ path, readOnly }, index) => ({
+        ...{ destination: path, type: "bind", source: `${STAGE}/${volumeSource(index)}` },
+        options: ["bind", readOnly ? "ro" : "rw"],
+      })),
     ],
     linux: {
       namespaces: [
@@ -133,6 +139,7 @@ export function prepareBoot(boot: Boot, cgroup: Cgroup): Step[] {
     ["chdir", STAGE],
     ...networkSteps(boot.dir),
     ...diskSteps(boot, { ...boot, isNew: boot.from === "new" }),
+    ...volumeSteps(boot.volumes),
     ["mkdir", "guest", "state"],
     ["bind", boot.guestDir, "guest"],
     ["mount", "tmpfs", "state", "size=1m,mode=700"],

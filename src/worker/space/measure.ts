@@ -47,7 +47,7 @@ function machinePlaces(settings: BoxSettings, boxDirs: string[], snapshotDirs: s
   ];
 }
 
-/** With `onlyIds`, just those sandboxes and snapshots, so that their sizes tell nothing of anyone else's. */
+/** With `onlyIds`, just those sandboxes, snapshots and volumes, so that their sizes tell nothing of anyone else's. */
 export async function measureSpace(settings: BoxSettings, onlyIds?: string[]): Promise<Space> {
   const wanted = onlyIds && new Set(onlyIds);
   const dirsIn = (folder: string) =>
@@ -55,6 +55,7 @@ export async function measureSpace(settings: BoxSettings, onlyIds?: string[]): P
   const [boxDirs, snapshotDirs] = [dirsIn("sandboxes"), dirsIn("snapshots")];
   const places = [
     ...tenantPlaces(boxDirs, snapshotDirs),
+    ...dirsIn("volumes").map((dir) => placeAt("volumes", dir)),
     ...(wanted ? [] : machinePlaces(settings, boxDirs, snapshotDirs)),
   ];
   const sizes = await bytesOnDisk(places.map(({ path }) => path));

@@ -1,0 +1,156 @@
+import { closeTab, type Db, type Key, openTab, readTab, renewSlice, requireFunds } from "../billing/index.ts";
+import { CorralError } from "../contract/errors.ts";
+import { newId } from "../contract/ids.ts";
+import { DAY_MS, MIB, toCents } from "../contract/units.ts";
+import type { VolumeInfo, VolumeList, VolumeRequest } from "../contract/volumes.ts";
+import { storageMicros, tariffFor } from "../pricing/prices.ts";
+import {
+  deleteVolume,
+  findVolumes,
+  insertVolume,
+  mountsOf,
+  noSuchVolume,
+  requireAtMost,
+  type Volume,
+} from "../sandboxes/index.ts";
+import type { Request } from "./calls.ts";
+import { type Context, momentFor, serviceOf } from "./context.ts";
+import { type Scope, scopeOf } from "./lookup.ts";
+import { keepPace, type Plan, perform } from "./path.ts";
+import { requireStorage } from "./policy.ts";
+import { FREE } from "./price.ts";
+
+const MAX_VOLUMES = 100;
+const PREFIX = "vol_";
+const service = "local";
+
+/** A volume is billed as a session that is always paused. */
+const readingOf = (context: Context, { size_mib }: Volume) => ({
+  ...momentFor(context, service),
+  ...{ cpuUs: 0, awakeMs: 0, diskBytes: size_mib * MIB },
+});
+
+const tick = (context: Context, tx: Db, volume: Volume) =>
+  renewSlice(tx, volume.id, readingOf(context, volume), { expiresAtMs: Number.MAX_SAFE_INTEGER, mayRun: false });
+
+async function describe(db: Db, { id, name, key_id, key_name, size_mib, created_at_ms }: Volume): Promise<VolumeInfo> {
+  const tab = await readTab(db, id);
+  return {
+    ...{ volume_id: id, name, key_name, size_mib, created_at: new Date(created_at_ms).toISOString() },
+    mounted_by: (await mountsOf(db, key_id)).flatMap((mount) => (mount.id === id ? mount.sandboxId : [])),
+    ...{ cost_cents: toCents(tab.charged_micros), unbilled_cents: toCents(tab.unbilled_micros) },
+  };
+}
+
+function planCreation(context: Context, key: Key, { name, size_mib }: VolumeRequest): Plan<void, VolumeInfo> {
+  const { provider, prices } = serviceOf(context, service);
+  requireAtMost("size_mib", size_mib, provider.capabilities.maxShape.diskMib);
+  const tariff = tariffFor(prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
+  const id = newId(PREFIX);
+  const forget = () => void context.unrecorded.delete(id);
+
+  async function requirePlace(tx: Db): Promise<void> {
+    const volumes = await findVolumes(tx, { key_id: key.id });
+    if (volumes.some((volume) => volume.name === name)) {
+      throw new CorralError("already_exists", `This key already has a volume ${name}. Use it, or choose another name.`);
+    }
+    if (volumes.length >= MAX_VOLUMES) {
+      throw new CorralError("quota_exceeded", `A key keeps at most ${MAX_VOLUMES} volumes. Delete one first.`);
+    }
+    await requireStorage(tx, key, size_mib);
+    // Storage that does not fit a budget goes unbilled, so the key must have room for the first day's.
+    await requireFunds(tx, key, storageMicros(tariff, size_mib * DAY_MS), context.nowMs());
+  }
+
+  return {
+    service,
+    price: FREE,
+    detail: name,
+    reserve: requirePlace,
+    run() {
+      context.unrecorded.add(id);
+      return provider.volumes.make(id, size_mib);
+    },
+    async commit(tx) {
+      await requirePlace(tx);
+      const row = { id, key_id: key.id, name, size_mib, created_at_ms: context.nowMs() };
+      const volume = { ...row, key_name: key.name };
+      await insertVolume(tx, row);
+      await openTab(tx, { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: null }, row.created_at_ms);
+      await tick(context, tx, volume);
+      return { data: await describe(tx, volume) };
+    },
+    follow: () => context.store.flush().finally(forget),
+    undo: () => provider.volumes.remove(id).finally(forget),
+  };
+}
+
+/** By its name among the key's own; or by its id, which the owner may give for any key's. */
+async function planDeletion(context: Context, key: Key, reference: string): Promise<Plan<void, VolumeInfo>> {
+  const own = key.is_owner ? {} : { key_id: key.id };
+  const matches = [
+    { key_id: key.id, name: reference },
+    { ...own, id: reference },
+  ];
+  const [volume] = (await Promise.all(matches.map((match) => findVolumes(context.store.db, match)))).flat();
+  if (!volume) throw noSuchVolume(reference);
+  const { id, key_id, name } = volume;
+  return {
+    ...{ service, keyId: key_id, isEnding: true, price: FREE, detail: name, run: async () => {} },
+    async commit(tx) {
+      if ((await findVolumes(tx, { id })).length === 0) throw noSuchVolume(reference);
+      const [user] = (await describe(tx, volume)).mounted_by;
+      if (user) throw new CorralError("volume_in_use", `The sandbox ${user} has the volume ${name}. Close it first.`);
+      const settledMicros = await closeTab(tx, id, readingOf(context, volume));
+      await deleteVolume(tx, id);
+      return { data: await describe(tx, volume), settledMicros };
+    },
+    // Its record goes first, so that a loss of power never leaves a record without files.
+    follow: () => context.store.flush().then(() => serviceOf(context, service).provider.volumes.remove(id)),
+  };
+}
+
+export class Volumes {
+  readonly #context: Context;
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  create({ key, terms }: Request, params: VolumeRequest) {
+    const plan = async () => planCreation(this.#context, key, params);
+    const call = { caller: key, terms, action: "volume-create", sandboxId: undefined, input: params, plan };
+    return perform(this.#context, call);
+  }
+
+  async list(key: Key, scope: Scope): Promise<VolumeList> {
+    await keepPace(this.#context, key);
+    const { db } = this.#context.store;
+    const key_id = await scopeOf(this.#context, key, scope);
+    const volumes = await findVolumes(db, key_id ? { key_id } : {});
+    return { volumes: await Promise.all(volumes.map((volume) => describe(db, volume))) };
+  }
+
+  remove(caller: Key, reference: string) {
+    const plan = () => planDeletion(this.#context, caller, reference);
+    return perform(this.#context, { caller, action: "volume-delete", sandboxId: undefined, terms: {}, plan });
+  }
+}
+
+/** Of `dueIds`, those of volumes get a tick of their meter. */
+export async function attendToVolumes(context: Context, dueIds: string[]): Promise<void> {
+  for (const id of dueIds.filter((each) => each.startsWith(PREFIX))) {
+    await context.store.transact(async (tx) => {
+      for (const volume of await findVolumes(tx, { id })) await tick(context, tx, volume);
+    });
+  }
+}
+
+/** Removes the files of those that a dead server left unrecorded. */
+export async function sweepVolumes(context: Context): Promise<void> {
+  const { volumes } = serviceOf(context, service).provider;
+  for (const id of volumes.ids()) {
+    const isWanted = context.unrecorded.has(id) || (await findVolumes(context.store.db, { id })).length > 0;
+    if (!isWanted) await volumes.remove(id);
+  }
+}

@@ -1,0 +1,73 @@
+/** Volumes on this machine, format `ext4-volume-1`: a folder each, with a preallocated ext4 file that holds `data`. */
+import { chownSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import { CorralError, messageOf } from "../contract/errors.ts";
+import { MIB } from "../contract/units.ts";
+import type { Attachment, VolumeStore } from "../contract/volumes.ts";
+import { formatCommand } from "./disk.ts";
+import type { Step } from "./keeper.ts";
+import { runTool, syncToDisk } from "./state/tools.ts";
+
+const FILE = "ext4-volume-1.img";
+const USER_ID = 1000;
+
+export type MountedVolume = Pick<Attachment, "path" | "readOnly"> & { file: string };
+
+/** In the sandbox's folder. The guest sees `data`, and so not ext4's `lost+found`. */
+export const volumeSource = (index: number): string => `volume-${index}/data`;
+
+export function volumeSteps(volumes: MountedVolume[]): Step[] {
+  // A reader cannot replay the journal that a loss of power has left. If the lock is taken, there is none to replay.
+  const replay = 'flock -n "$0" e2fsck -p -E journal_only "$0" >/dev/null; true';
+  return volumes.flatMap(({ file, readOnly }, index) => [
+    ["mkdir", `volume-${index}`],
+    ...(readOnly ? [["run", "sh", "-c", replay, file]] : []),
+    [readOnly ? "read-only-disk" : "disk", file, `volume-${index}`, "noinit_itable,errors=remount-ro"],
+  ]);
+}
+
+export class Volumes implements VolumeStore {
+  readonly #parent: string;
+  readonly #requireDisk: (bytes: number) => void;
+
+  constructor(parent: string, requireDisk: (bytes: number) => void) {
+    this.#parent = parent;
+    this.#requireDisk = requireDisk;
+    mkdirSync(parent, { recursive: true, mode: 0o700 });
+  }
+
+  mountOf({ id, path, readOnly }: Attachment): MountedVolume {
+    return { file: join(this.#parent, id, FILE), path, readOnly };
+  }
+
+  ids(): string[] {
+    return readdirSync(this.#parent);
+  }
+
+  /** Its room is taken at once, so that no write to it can later find the host's disk full. */
+  async make(id: string, sizeMib: number): Promise<void> {
+    const dir = join(this.#parent, id);
+    const [file, contents] = [join(dir, FILE), join(dir, "contents")];
+    this.#requireDisk(sizeMib * MIB);
+    try {
+      mkdirSync(join(contents, "data"), { recursive: true });
+      chownSync(join(contents, "data"), USER_ID, USER_ID);
+      await runTool("fallocate", [`--length=${sizeMib * MIB}`, file]);
+      const [program = "", ...flags] = formatCommand();
+      await runTool(program, [...flags, "-d", contents, file]);
+      rmSync(contents, { recursive: true });
+      await syncToDisk(file, dir, this.#parent);
+    } catch (cause) {
+      await this.remove(id);
+      if (!/no space left|ENOSPC/i.test(messageOf(cause))) throw cause;
+      throw new CorralError("disk_full", "The host's disk has no room for the volume. Ask for a smaller one.", {
+        cause,
+      });
+    }
+  }
+
+  remove(id: string): Promise<void> {
+    return rm(join(this.#parent, id), { recursive: true, force: true });
+  }
+}
