@@ -24,6 +24,7 @@ import { addInstallCommands } from "./mcp-install/commands.ts";
 import { addMoneyCommands, keyFlag } from "./money-commands.ts";
 import { addServiceCommands } from "./service-commands.ts";
 import { addStateCommands } from "./state-commands.ts";
+import { addVolumeCommands } from "./volume-commands.ts";
 
 export interface Invocation {
   exitCode: number;
@@ -123,7 +124,8 @@ export function buildProgram(invocation: Invocation): Command {
   );
 
   program.commandsGroup("Pause and copy:");
-  addStateCommands(program);
+  addStateCommands(program, exitWith);
+  addVolumeCommands(program);
 
   program.commandsGroup("Network and secrets:");
   add("network <id> [rules]", "show a sandbox's network, or replace it as --network would", denyFlag, jsonFlag).action(
@@ -163,6 +165,9 @@ export function buildProgram(invocation: Invocation): Command {
   add("doctor", "check this machine, or the server at CORRAL_URL", jsonFlag).action(async (flags) =>
     exitWith(await (await import("./commands/doctor.ts")).doctor(flags)),
   );
+  add("df", "show what takes room on the server's disk", jsonFlag)
+    .option("-a, --all", "list each item, largest first")
+    .action(async (flags) => (await import("./commands/df.ts")).df(flags));
   add("probe", "compare what an agent could reach here and in a sandbox", sandboxFlags, envFlag, priceFlags, jsonFlag)
     .option("--target <host:port|url>", "also try to connect to this from both; repeatable", repeated)
     .action(async (flags) => exitWith(await (await import("./commands/probe.ts")).probe(flags)));

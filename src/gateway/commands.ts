@@ -74,7 +74,8 @@ export function planService(
   const health = command === undefined ? null : { command, intervalMs, graceMs };
   return commandPlan(context, sandbox, params.command, () => {
     const { services } = serviceOf(context, sandbox.service).provider.computer(sandbox.id);
-    return services.put({ name, launch: launchOf(sandbox, params), restart, health });
+    const { timeoutMs: _, ...launch } = launchOf(sandbox, params);
+    return services.put({ name, launch, restart, health });
   });
 }
 

@@ -1,6 +1,9 @@
+import type { BackupStore } from "../contract/backups.ts";
 import type { Computer, Condition, Meter, Order, Shape, SnapshotUse } from "../contract/computer.ts";
 import type { ConnectionReport, Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
+import type { Space } from "../contract/space.ts";
+import type { VolumeStore } from "../contract/volumes.ts";
 
 /** What a provider can enforce. A request for anything else is refused before it is priced. */
 export interface Capabilities {
@@ -14,6 +17,8 @@ export interface Capabilities {
 /** Where sandboxes come from. A call that ends or limits one does nothing for an id that it does not have. */
 export interface Provider {
   readonly capabilities: Capabilities;
+  readonly volumes: VolumeStore;
+  readonly backups: BackupStore;
   /** A failure leaves nothing. */
   create(order: Order): Promise<void>;
   /** Lets it run until then, and no longer, even if this server dies. */
@@ -32,6 +37,8 @@ export interface Provider {
   snapshot(id: string, snapshot: SnapshotUse & { toKeep: boolean }): Promise<{ hasMemory: boolean; sizeBytes: number }>;
   removeSnapshot(snapshotId: string): Promise<void>;
   snapshotIds(): Promise<string[]>;
+  /** Of these sandboxes and snapshots, or else of all that the installation keeps. */
+  measureSpace(onlyIds?: string[]): Promise<Space>;
   destroy(id: string, because: string): Promise<void>;
   /** This installation's sandboxes, and no others. */
   ids(): Promise<string[]>;

@@ -43,7 +43,8 @@ export type {
 } from "./sandbox-options.ts";
 export type { SandboxService, SandboxServices, ServiceOptions } from "./sandbox-services.ts";
 export type { SecretOptions, Secrets } from "./secrets.ts";
-export type { ListSnapshotsOptions, Snapshots } from "./snapshots.ts";
+export type { ImportedSnapshot, ImportSnapshotOptions, ListSnapshotsOptions, Snapshots } from "./snapshots.ts";
 export type * from "./types.ts";
+export type { CreateVolumeOptions, ListVolumesOptions, VolumeInfo, VolumeMount, Volumes } from "./volumes.ts";
 export type { FileChange, Watcher } from "./watcher.ts";
 export type { InputFile, InputFiles } from "./wire.ts";

@@ -34,6 +34,7 @@ export interface SandboxInfo {
   diskMib: number;
   network: Network;
   secrets: string[];
+  volumes: { name: string; path: string; read_only: boolean }[];
   metadata: Record<string, string>;
   createdAt: string;
   /** The end of its lifetime; or, once it has been paused or stopped, of its retention. */
@@ -305,4 +306,32 @@ export interface Health {
   instance: string;
   /** Sandboxes booted and waiting for a create. */
   poolReady: number;
+}
+
+export interface SpaceItem {
+  kind:
+    | "snapshots"
+    | "saved_memory"
+    | "sandboxes"
+    | "volumes"
+    | "pool"
+    | "assets"
+    | "trust"
+    | "database"
+    | "logs"
+    | "other";
+  /** A sandbox's or a snapshot's id, or the name of a file or folder. */
+  name: string;
+  keyName: string | null;
+  /** A file that several items share is counted for the first of them. */
+  sizeBytes: number;
+  /** Nothing in this installation needs it. Another that shares the assets still may. */
+  unused: boolean;
+}
+
+export interface DiskUsage {
+  totalBytes: number;
+  /** Only the owner is told. */
+  freeBytes: number | null;
+  items: SpaceItem[];
 }

@@ -9,7 +9,9 @@ import type { Computer, Condition, Meter, Order, Shape, SnapshotUse } from "../c
 import { CorralError } from "../contract/errors.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import type { Egress } from "../contract/network.ts";
+import type { Space } from "../contract/space.ts";
 import { Gates } from "../gate/gates.ts";
+import { Backups } from "./backup/backups.ts";
 import { Box, type BoxSpec } from "./box.ts";
 import { findShortage, guardHostDisk, requireDisk } from "./capacity.ts";
 import { Cgroup } from "./cgroup.ts";
@@ -17,9 +19,11 @@ import { type CgroupPaths, childOf, findCgroupParent, foldersOf } from "./cgroup
 import { FairQueue, shareCpu } from "./fairness.ts";
 import { Pool } from "./pool.ts";
 import type { BoxSettings, WorkerSettings } from "./settings.ts";
+import { measureSpace } from "./space/measure.ts";
 import { type Origin, Snapshots } from "./state/snapshots.ts";
 import { unloadPaused } from "./state/unloading.ts";
 import { makeTrustLayer } from "./trust-layer.ts";
+import { Volumes } from "./volumes.ts";
 
 export type { WorkerSettings };
 
@@ -29,6 +33,8 @@ const replaced = (how: string) => new CorralError("sandbox_crashed", `The sandbo
 export class Worker {
   readonly gates: Gates;
   readonly snapshots: Snapshots;
+  readonly volumes: Volumes;
+  readonly backups: Backups;
   readonly #settings: BoxSettings;
   readonly #cgroups: CgroupPaths;
   readonly #claimedDir: string;
@@ -59,6 +65,8 @@ export class Worker {
       requireDisk: (bytes) => requireDisk(settings, this.#boxes.values(), bytes),
     };
     this.snapshots = new Snapshots(join(settings.home, "snapshots"));
+    this.backups = new Backups(this.#settings, this.snapshots);
+    this.volumes = new Volumes(join(settings.home, "volumes"), this.#settings.requireDisk);
     this.#stopUnloading = unloadPaused(settings, () => this.#boxes.values());
     // Named after the home, so that installations on one machine never touch each other's.
     const installation = createHash("sha256").update(realpathSync(settings.home)).digest("hex").slice(0, 12);
@@ -96,9 +104,13 @@ export class Worker {
   }
 
   /** The first lease starts once the sandbox is up, so that queueing and booting take nothing from it. */
-  async create({ id, tenant, template, shape, leaseMs, snapshot }: Order): Promise<void> {
+  async create({ id, tenant, template, shape, leaseMs, snapshot, volumes }: Order): Promise<void> {
     this.#requireRoomFor(tenant);
-    const spec = { ...this.#specOf(template, shape), ...(snapshot && { origin: this.#originOf(snapshot) }) };
+    const spec = {
+      ...this.#specOf(template, shape),
+      ...(snapshot && { origin: this.#originOf(snapshot) }),
+      ...(volumes.length > 0 && { volumes: volumes.map((volume) => this.volumes.mountOf(volume)) }),
+    };
     const takePooled = () => (isDeepStrictEqual(spec, this.#pooledSpec) ? this.#pool.take() : undefined);
     let box: Box | undefined;
     this.#creating.set(id, tenant);
@@ -164,6 +176,10 @@ export class Worker {
 
   rollBack(id: string, snapshot: SnapshotUse): Promise<void> {
     return this.#box(id).rollBack(this.#originOf(snapshot), replaced("was rolled back"));
+  }
+
+  measureSpace(onlyIds?: string[]): Promise<Space> {
+    return measureSpace(this.#settings, onlyIds);
   }
 
   condition(id: string): Condition | undefined {

@@ -10,6 +10,7 @@ import { parseRequest } from "../../contract/parse.ts";
 import type { Health } from "../../contract/purchase.ts";
 import type { Gateway } from "../../gateway/gateway.ts";
 import { accountRoutes } from "./account-routes.ts";
+import { backupRoutes } from "./backup-routes.ts";
 import { readBytes, readJson } from "./bodies.ts";
 import { commandRoutes } from "./command-routes.ts";
 import { fileRoutes } from "./file-routes.ts";
@@ -19,8 +20,10 @@ import { type Host, PathIds, RepeatHeaders, type Route } from "./route.ts";
 import { sandboxRoutes } from "./sandbox-routes.ts";
 import { sandboxServiceRoutes } from "./sandbox-service-routes.ts";
 import { secretRoutes } from "./secret-routes.ts";
+import { spaceRoutes } from "./space-routes.ts";
 import { stateRoutes } from "./state-routes.ts";
 import { sendBytes, sendEvents } from "./streams.ts";
+import { volumeRoutes } from "./volume-routes.ts";
 
 export type { Host };
 
@@ -32,9 +35,12 @@ const ROUTES = [
   ...keyRoutes,
   ...sandboxRoutes,
   ...stateRoutes,
+  ...backupRoutes,
+  ...spaceRoutes,
   ...commandRoutes,
   ...sandboxServiceRoutes,
   ...fileRoutes,
+  ...volumeRoutes,
   ...secretRoutes,
 ];
 const NoQuery = z.strictObject({});
@@ -63,6 +69,7 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
     processId: ids.process_id ?? "",
     snapshot: ids.snapshot ?? "",
     serviceName: ids.service_name ?? "",
+    volume: ids.volume ?? "",
     keyName: ids.key_name ?? "",
     secretName: ids.secret_name ?? "",
     query,

@@ -1,24 +1,15 @@
 /** Keeps a sandbox's services running. It works from the host, so that they come back when the whole guest has died. */
 import pLimit from "p-limit";
-import type { ExitStatus, ProcessInfo } from "../../contract/commands.ts";
+import type { ProcessInfo } from "../../contract/commands.ts";
 import type { ServiceSpec, Services } from "../../contract/computer.ts";
 import { CorralError, hasCode } from "../../contract/errors.ts";
-import { MAX_SANDBOX_SERVICES, type SandboxService } from "../../contract/sandbox-services.ts";
+import { type KeptService, MAX_SANDBOX_SERVICES, type SandboxService } from "../../contract/sandbox-services.ts";
 import { type GuestCommands, newProcessId } from "./commands.ts";
 
 const TICK_MS = 500;
 const FAILED_CHECKS = 3;
 const MAX_DELAY_MS = 30_000;
 const NEVER = new AbortController().signal;
-
-export interface KeptService extends ServiceSpec {
-  /** Stored before the process starts, so that neither a crash nor a fork leaves one that nobody knows of. */
-  processId: string;
-  restarts: number;
-  lastExit: ExitStatus | null;
-  /** It has exited, and its policy leaves it at that. */
-  isOver: boolean;
-}
 
 /** What is known of a service's latest run. A new server finds it out again. */
 class Watch {
