@@ -1,9 +1,9 @@
-import { closeTab, type Db, type Key, openTab, readKey, readTab, renewSlice } from "../billing/index.ts";
+import { closeTab, type Db, type Key, openTab, readKey, readTab, renewSlice, requireFunds } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { newId } from "../contract/ids.ts";
 import type { RollbackRequest, SnapshotInfo, SnapshotRequest } from "../contract/state.ts";
-import { MIB, toCents } from "../contract/units.ts";
-import { tariffFor } from "../pricing/prices.ts";
+import { DAY_MS, MIB, toCents } from "../contract/units.ts";
+import { storageMicros, tariffFor } from "../pricing/prices.ts";
 import {
   deleteSnapshot,
   findNamedSnapshot,
@@ -28,12 +28,12 @@ import { FREE } from "./price.ts";
 
 const MAX_SNAPSHOTS = 1000;
 
-/** By its id, or by its name among the key's own. To all but the owner, another key's looks like one that never was. */
-export async function ownSnapshot(context: Context, key: Key, reference: string): Promise<Snapshot> {
+/** By its id, or by its name among `namedBy`'s. To all but the owner, another key's looks like one that never was. */
+export async function ownSnapshot(context: Context, key: Key, reference: string, namedBy = key.id): Promise<Snapshot> {
   const { db } = context.store;
   const byId = await findSnapshot(db, reference);
   const snapshot =
-    byId && (byId.key_id === key.id || key.is_owner) ? byId : await findNamedSnapshot(db, key.id, reference);
+    byId && (byId.key_id === key.id || key.is_owner) ? byId : await findNamedSnapshot(db, namedBy, reference);
   if (snapshot && context.nowMs() < snapshot.expires_at_ms) return snapshot;
   throw new CorralError(
     "snapshot_not_found",
@@ -73,6 +73,15 @@ export async function requirePlace(db: Db, keyId: string, name: string | null): 
   }
 }
 
+const storageTariff = (context: Context, service: string) =>
+  tariffFor(serviceOf(context, service).prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
+
+/** Storage that does not fit a budget goes unbilled, so the key must have room for the first day's. */
+export async function requireFirstDay(context: Context, tx: Db, key: Key, service: string, sizeMib: number) {
+  const micros = storageMicros(storageTariff(context, service), sizeMib * DAY_MS);
+  if (micros > 0) await requireFunds(tx, key, micros, context.nowMs());
+}
+
 /** Makes a snapshot's files the key's, within its quota, and starts their meter. */
 export async function recordSnapshot(
   context: Context,
@@ -90,7 +99,7 @@ export async function recordSnapshot(
     ...{ created_at_ms: nowMs, expires_at_ms: nowMs + retentionMs },
   };
   await insertSnapshot(tx, row);
-  const tariff = tariffFor(serviceOf(context, service).prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
+  const tariff = storageTariff(context, service);
   await openTab(tx, { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: null }, nowMs);
   await tick(context, tx, { ...row, key_name: key.name });
   return describeSnapshot(tx, { ...row, key_name: key.name });
@@ -106,13 +115,15 @@ export async function planSnapshot(context: Context, sandbox: Sandbox, request: 
   requireAtMost("retention_ms", retention_ms, maxRetentionMs);
   await requirePlace(db, key_id, name);
   const key = await readKey(db, "id", key_id);
-  await requireStorage(db, key, Math.ceil((await provider.meter(sandbox.id)).diskBytes / MIB));
+  const diskMib = Math.ceil((await provider.meter(sandbox.id)).diskBytes / MIB);
+  await requireStorage(db, key, diskMib);
   const id = newId("snap_");
   const forget = async () => void context.snapshotsUnderWay.delete(id);
   return {
     service,
     price: { ...FREE, terms: `Then ${toCents(prices.storageGibMonthMicros)} cents per GiB-month while it is kept.` },
     detail: name ?? id,
+    reserve: (tx) => requireFirstDay(context, tx, key, service, diskMib),
     run() {
       context.snapshotsUnderWay.add(id);
       return provider.snapshot(sandbox.id, { id, withMemory: !request.files_only, toKeep: true });
@@ -141,7 +152,8 @@ export function planDeletion(context: Context, snapshot: Snapshot): Plan<void, S
 }
 
 export async function planRollback(context: Context, caller: Key, sandbox: Sandbox, request: RollbackRequest) {
-  const snapshot = await ownSnapshot(context, caller, request.snapshot);
+  // A snapshot belongs to its sandbox's key even where the owner took it.
+  const snapshot = await ownSnapshot(context, caller, request.snapshot, sandbox.key_id);
   const { vcpus, memory_mib, disk_mib, isolation }: Heritage = JSON.parse(snapshot.heritage);
   const differs = Object.entries({ vcpus, memory_mib, disk_mib, isolation }).find(
     ([field, value]) => sandbox[field as keyof Sandbox] !== value,

@@ -168,7 +168,7 @@ export class Worker {
   }
 
   rollBack(id: string, snapshot: SnapshotUse): Promise<void> {
-    return this.#box(id).body.rollBack(this.#originOf(snapshot), replaced("was rolled back"));
+    return this.#box(id).rollBack(this.#originOf(snapshot), replaced("was rolled back"));
   }
 
   measureSpace(onlyIds?: string[]): Promise<Space> {

@@ -130,11 +130,13 @@ test("an upload that is dropped halfway leaves nothing", async () => {
   await until(() => stored().length === 0, "its files to go", 10_000);
 });
 
-test("only the owner imports, within the key's quota, and a key exports only its own", async () => {
+test("only the owner imports, within the key's quota and budget, and a key exports only its own", async () => {
   expect(await upload(small, "", target)).toMatchObject({ error: "forbidden" });
   const agent = await target.withNewKey({ max_storage_mib: 5 });
   const admin = new Corral({ url: second.url, apiKey: second.ownerKey });
   await expect(admin.snapshots.import(whole, { key: agent.name })).rejects.toMatchObject({ code: "quota_exceeded" });
+  const poor = await target.withNewKey({ monthly_limit_cents: 0 });
+  expect(await upload(small, `?key=${poor.name}`)).toMatchObject({ error: "monthly_limit" });
   const stranger = await source.withNewKey();
   const { snapshot_id } = await source.ok("GET", "/snapshots/whole");
   expect(await stranger.call("GET", `/snapshots/${snapshot_id}/export`)).toMatchObject({ error: "snapshot_not_found" });
