@@ -44,6 +44,7 @@ beforeAll(async () => {
   const admin = new Corral({ url: first.url, apiKey: first.ownerKey });
   await admin.secrets.set("TOKEN", SECRET, { hosts: ["example.com"] });
   const plain = await source.create({ disk_mib: 64 });
+  await source.ok("PUT", `${plain.path}/services/marker`, { command: "touch /tmp/served; sleep 600" });
   await act(plain, "snapshot", { name: "small", files_only: true });
   await admin.keys.update("default", { secrets: ["TOKEN"] });
   const box = await mark(await source.create({ env: { GREETING: "hi" }, secrets: ["TOKEN"] }));
@@ -155,11 +156,11 @@ test("an export that is cut off keeps the older file, and is recorded as failed"
   await until(async () => (await source.history("?action=snapshot-export"))[0].outcome === "failed", "its end", 10_000);
 });
 
-test("the command line moves a snapshot between homes", async () => {
+test("the command line moves a snapshot between homes, with its services", async () => {
   const cwd = temporaryFolder();
   const { code, stdout, stderr } = await cliWith(() => ({ CORRAL_HOME: second.home })).script(
     `set -e; CORRAL_HOME=${first.home} corral snapshots export small small.tgz
-corral snapshots import small.tgz --name moved >/dev/null; corral run -q --snapshot moved -- echo ran
+corral snapshots import small.tgz --name moved >/dev/null; corral run -q --snapshot moved --timeout 10s -- 'until [ -e /tmp/served ]; do sleep 0.1; done; echo ran'
 corral snapshots remove moved; corral snapshots import missing.tgz`,
     { cwd },
   );

@@ -37,12 +37,12 @@ export class Backups implements BackupStore {
   /** The snapshot's own manifests hold host paths, and stay behind. */
   pack(snapshotId: string, label: BackupLabel): AsyncIterable<Uint8Array> {
     const dir = this.#snapshots.dirOf(snapshotId);
-    const { disk, imageDir, configured, needsSystemReset } = lineageOf(dir);
+    const { disk, imageDir, configured, needsSystemReset, services = [] } = lineageOf(dir);
     const image = readImageManifest(join(dir, MEMORY_DIR));
     const fileOf = (name: string, crc32?: number) => ({ name, size_bytes: statSync(join(dir, name)).size, crc32 });
     const memoryNames = image ? readdirSync(join(dir, MEMORY_DIR)).filter((name) => name !== IMAGE_MANIFEST) : [];
     return writeArchive(dir, {
-      ...{ format: FORMAT, snapshot: label, disk, configured, needs_system_reset: needsSystemReset },
+      ...{ format: FORMAT, snapshot: label, disk, configured, services, needs_system_reset: needsSystemReset },
       image_sha256: imageFingerprint(imageDir),
       memory: image
         ? {
@@ -89,8 +89,8 @@ export class Backups implements BackupStore {
       warnings.push(`Only the files were imported, without processes and /tmp, because ${whyLost}.`);
     }
     if (!sameImageDir) warnings.push(OTHER_IMAGE);
-    const { disk, configured, needs_system_reset } = manifest;
-    return { disk, imageDir: sameImageDir ?? currentDir, configured, needsSystemReset: needs_system_reset };
+    const { disk, configured, services, needs_system_reset } = manifest;
+    return { disk, imageDir: sameImageDir ?? currentDir, configured, services, needsSystemReset: needs_system_reset };
   }
 
   /** Returns why the backup's memory cannot be used here, if it has one and it cannot. */

@@ -4,15 +4,19 @@
  */
 import { z } from "zod";
 import { BackupLabel } from "../../contract/backups.ts";
+import { Command, ExitStatus } from "../../contract/commands.ts";
 import { CorralError } from "../../contract/errors.ts";
+import { guestPath, processId, userName } from "../../contract/fields.ts";
 import { PRESETS } from "../../contract/network.ts";
+import { MAX_SANDBOX_SERVICES, Restart, serviceName } from "../../contract/sandbox-services.ts";
 import { KIB, MIB } from "../../contract/units.ts";
 import { DISK_FILE, DISK_FORMAT } from "../disk.ts";
+import type { KeptService } from "../guest/supervisor.ts";
 
 export const FORMAT = 1;
 export const MANIFEST_ENTRY = "backup.json";
 export const SUMS_ENTRY = "SHA256SUMS";
-export const MAX_MANIFEST_BYTES = 2 * MIB;
+export const MAX_MANIFEST_BYTES = 16 * MIB;
 export const PIECE_BYTES = 4 * MIB;
 const BLOCK_BYTES = 4 * KIB;
 const MAX_FILES = 32;
@@ -23,6 +27,23 @@ const bytes = z.int().min(0);
 /** Null where the thing had gone by the time of the export. */
 const fingerprint = z.hash("sha256").nullable();
 
+/** Its paths and its user are the guest's. */
+const Service = z.object({
+  name: serviceName,
+  launch: z.object({
+    command: Command,
+    cwd: guestPath.optional(),
+    env: z.record(z.string(), z.string()),
+    user: userName.optional(),
+  }),
+  restart: Restart,
+  health: z.object({ command: Command, intervalMs: z.int().min(1), graceMs: z.int().min(0) }).nullable(),
+  processId,
+  restarts: z.int(),
+  lastExit: ExitStatus.nullable(),
+  isOver: z.boolean(),
+}) satisfies z.ZodType<KeptService>;
+
 const Manifest = z
   .object({
     format: z.literal(FORMAT),
@@ -31,6 +52,7 @@ const Manifest = z
     image_sha256: fingerprint,
     configured: z.array(z.enum(PRESETS)),
     needs_system_reset: z.boolean(),
+    services: z.array(Service).max(MAX_SANDBOX_SERVICES),
     memory: z
       .object({ runsc_crc32: z.int(), init_sha256: fingerprint, token: z.string().regex(/^[0-9a-f]{32}$/) })
       .nullable(),
@@ -55,6 +77,14 @@ export const sumLine = (sha256: string, entryName: string): string => `${sha256}
 export function damaged(because: string, cause?: unknown): CorralError {
   const message = `The file is not a whole Corral backup: ${because}. Nothing was imported. Copy or export it again.`;
   return new CorralError("invalid_backup", message, { cause });
+}
+
+/** Refuses to write what an import would refuse to read. */
+export function encodeManifest(manifest: Manifest): Buffer {
+  const encoded = Buffer.from(JSON.stringify(manifest));
+  if (encoded.length <= MAX_MANIFEST_BYTES) return encoded;
+  const message = `A backup holds ${MAX_MANIFEST_BYTES / MIB} MiB of services' commands and variables, and this snapshot has more. Remove a service and take another.`;
+  throw new CorralError("unsupported", message);
 }
 
 export function parseManifest(text: string): Manifest {

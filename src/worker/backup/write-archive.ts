@@ -6,7 +6,7 @@ import { constants, createGzip } from "node:zlib";
 import tarStream, { type Pack } from "tar-stream";
 import { MIB } from "../../contract/units.ts";
 import { dataRanges, type Range } from "./data-ranges.ts";
-import { MANIFEST_ENTRY, type Manifest, PIECE_BYTES, roomFor, SUMS_ENTRY, sumLine } from "./format.ts";
+import { encodeManifest, MANIFEST_ENTRY, type Manifest, PIECE_BYTES, roomFor, SUMS_ENTRY, sumLine } from "./format.ts";
 
 interface Source {
   name: string;
@@ -20,7 +20,7 @@ function* piecesOf({ offset, lengthBytes }: Range): Generator<Range> {
   }
 }
 
-async function fill(tar: Pack, manifest: Manifest, sources: Source[]): Promise<void> {
+async function fill(tar: Pack, manifest: Buffer, sources: Source[]): Promise<void> {
   const sums: string[] = [];
   // The callback waits for the reader, so only one piece is in memory at a time.
   const add = (name: string, content: Buffer) =>
@@ -31,7 +31,7 @@ async function fill(tar: Pack, manifest: Manifest, sources: Source[]): Promise<v
       );
       entry.on("error", reject).end(content);
     });
-  await add(MANIFEST_ENTRY, Buffer.from(JSON.stringify(manifest)));
+  await add(MANIFEST_ENTRY, manifest);
   for (const { name, file, pieces } of sources) {
     for (const { offset, lengthBytes } of pieces) {
       const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(lengthBytes), 0, lengthBytes, offset);
@@ -54,8 +54,9 @@ export async function* writeArchive(dir: string, manifest: Omit<Manifest, "data_
     const data_bytes = sources
       .flatMap(({ pieces }) => pieces)
       .reduce((sum, piece) => sum + roomFor(piece.lengthBytes), 0);
+    const encoded = encodeManifest({ ...manifest, data_bytes });
     const tar = tarStream.pack();
-    fill(tar, { ...manifest, data_bytes }, sources).catch((error: Error) => tar.destroy(error));
+    fill(tar, encoded, sources).catch((error: Error) => tar.destroy(error));
     const gzip = createGzip({ level: constants.Z_BEST_SPEED, chunkSize: MIB });
     // A failure anywhere comes out of the last stream.
     yield* pipeline(Readable.from(tar, { objectMode: false }), gzip, () => {});
