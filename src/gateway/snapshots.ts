@@ -75,6 +75,15 @@ export async function requirePlace(db: Db, keyId: string, name: string | null): 
   }
 }
 
+const storageTariff = (context: Context, service: string) =>
+  tariffFor(serviceOf(context, service).prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
+
+/** Storage that does not fit a budget goes unbilled, so the key must have room for the first day's. */
+export async function requireFirstDay(context: Context, tx: Db, key: Key, service: string, sizeMib: number) {
+  const micros = storageMicros(storageTariff(context, service), sizeMib * DAY_MS);
+  if (micros > 0) await requireFunds(tx, key, micros, context.nowMs());
+}
+
 /** Makes a snapshot's files the key's, within its quota, and starts their meter. */
 export async function recordSnapshot(
   context: Context,
@@ -92,7 +101,7 @@ export async function recordSnapshot(
     ...{ created_at_ms: nowMs, expires_at_ms: nowMs + retentionMs },
   };
   await insertSnapshot(tx, row);
-  const tariff = tariffFor(serviceOf(context, service).prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
+  const tariff = storageTariff(context, service);
   await openTab(tx, { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: null }, nowMs);
   await tick(context, tx, { ...row, key_name: key.name });
   return describeSnapshot(tx, { ...row, key_name: key.name });
@@ -111,18 +120,13 @@ export async function planSnapshot(context: Context, sandbox: Sandbox, request: 
   const key = await readKey(db, "id", key_id);
   const diskMib = Math.ceil((await provider.meter(sandbox.id)).diskBytes / MIB);
   await requireStorage(db, key, diskMib);
-  const tariff = tariffFor(prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
   const id = newId("snap_");
   const forget = async () => void context.unrecorded.delete(id);
   return {
     service,
     price: { ...FREE, terms: `Then ${toCents(prices.storageGibMonthMicros)} cents per GiB-month while it is kept.` },
     detail: name ?? id,
-    // Storage that does not fit a budget goes unbilled, so the key must have room for the first day's.
-    async reserve(tx) {
-      const micros = storageMicros(tariff, diskMib * DAY_MS);
-      if (micros > 0) await requireFunds(tx, key, micros, context.nowMs());
-    },
+    reserve: (tx) => requireFirstDay(context, tx, key, service, diskMib),
     run() {
       context.unrecorded.add(id);
       return provider.snapshot(sandbox.id, { id, withMemory: !request.files_only, toKeep: true });
