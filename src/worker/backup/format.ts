@@ -13,7 +13,7 @@ import { DISK_FILE, DISK_FORMAT } from "../disk.ts";
 export const FORMAT = 1;
 export const MANIFEST_ENTRY = "backup.json";
 export const SUMS_ENTRY = "SHA256SUMS";
-export const MAX_MANIFEST_BYTES = 2 * MIB;
+export const MAX_MANIFEST_BYTES = 16 * MIB;
 export const PIECE_BYTES = 4 * MIB;
 const BLOCK_BYTES = 4 * KIB;
 const MAX_FILES = 32;
@@ -31,8 +31,8 @@ const Manifest = z
     disk: z.literal(DISK_FORMAT),
     image_sha256: fingerprint,
     configured: z.array(z.enum(PRESETS)),
-    services: z.array(KeptService).max(MAX_SANDBOX_SERVICES),
     needs_system_reset: z.boolean(),
+    services: z.array(KeptService).max(MAX_SANDBOX_SERVICES),
     memory: z
       .object({ runsc_crc32: z.int(), init_sha256: fingerprint, token: z.string().regex(/^[0-9a-f]{32}$/) })
       .nullable(),
@@ -57,6 +57,14 @@ export const sumLine = (sha256: string, entryName: string): string => `${sha256}
 export function damaged(because: string, cause?: unknown): CorralError {
   const message = `The file is not a whole Corral backup: ${because}. Nothing was imported. Copy or export it again.`;
   return new CorralError("invalid_backup", message, { cause });
+}
+
+/** Refuses to write what an import would refuse to read. */
+export function encodeManifest(manifest: Manifest): Buffer {
+  const encoded = Buffer.from(JSON.stringify(manifest));
+  if (encoded.length <= MAX_MANIFEST_BYTES) return encoded;
+  const message = `A backup holds ${MAX_MANIFEST_BYTES / MIB} MiB of services' commands and variables, and this snapshot has more. Remove a service and take another.`;
+  throw new CorralError("unsupported", message);
 }
 
 export function parseManifest(text: string): Manifest {
