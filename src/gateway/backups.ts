@@ -11,7 +11,7 @@ import { type Context, serviceOf } from "./context.ts";
 import { type Call, type Plan, requirePolicy } from "./path.ts";
 import { requireStorage } from "./policy.ts";
 import { FREE } from "./price.ts";
-import { ownSnapshot, recordSnapshot, requirePlace } from "./snapshots.ts";
+import { ownSnapshot, recordSnapshot, requireFirstDay, requirePlace } from "./snapshots.ts";
 
 const SERVICE = "local";
 
@@ -64,7 +64,9 @@ async function planImport(context: Context, caller: Key, request: ImportRequest,
     const usual = { ...DEFAULT_SHAPE, ...context.sleep, lifetimeMs: HOUR_MS };
     resolveSpec({ template, isolation, disk_mib }, provider.capabilities, usual);
     await requirePlace(db, key.id, request.name ?? name);
-    await requireStorage(db, key, Math.ceil(sizeBytes / MIB));
+    const sizeMib = Math.ceil(sizeBytes / MIB);
+    await requireStorage(db, key, sizeMib);
+    await context.store.transact((tx) => requireFirstDay(context, tx, key, SERVICE, sizeMib));
   };
   return {
     ...{ service: SERVICE, keyId: key.id, price: FREE, detail: request.name ?? id },

@@ -145,3 +145,16 @@ corral rollback $id start >/dev/null; corral run -q --snapshot start -- cat /tmp
 corral kill $(corral fork $id --count 2 --files-only); corral snapshots list | grep -c start; corral snapshots remove start`);
   expect([code, stdout], stderr).toEqual([0, "paused (requested)\nstopped\none\n1\n"]);
 });
+
+test("a download that a fork interrupts is whole or fails, and is never cut short in silence", async () => {
+  await using sandbox = await Sandbox.create({ url: server.url, apiKey: server.key });
+  await sandbox.exec("head -c 60M /dev/zero > big");
+  const reader = (await sandbox.files.readStream("big")).getReader();
+  let bytes = (await reader.read()).value.length;
+  await (await sandbox.fork())[0].close();
+  const readRest = async () => {
+    for (let piece = await reader.read(); !piece.done; piece = await reader.read()) bytes += piece.value.length;
+    return bytes;
+  };
+  expect([60 * 2 ** 20, "connection_failed"]).toContain(await readRest().catch(({ code }) => code));
+});

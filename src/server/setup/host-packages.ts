@@ -15,10 +15,10 @@ const programs =
     names.every(findProgram);
 
 export const TO_RUN: Needs = {
-  e2fsprogs: programs("mkfs.ext4"),
+  e2fsprogs: programs("mkfs.ext4", "e2fsck"),
   iproute2: programs("ip"),
   nftables: programs("nft"),
-  "util-linux": programs("flock", "unshare", "nsenter", "setpriv", "fsfreeze"),
+  "util-linux": programs("flock", "unshare", "nsenter", "setpriv", "fsfreeze", "fallocate"),
   mount: programs("mount", "losetup"),
 };
 
