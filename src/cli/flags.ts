@@ -20,6 +20,8 @@ export interface NetworkFlags {
 
 export interface SandboxFlags extends PriceFlags, NetworkFlags {
   template?: string;
+  image?: string;
+  imageSecret?: string;
   isolation?: Isolation;
   vcpus?: number;
   memoryMib?: number;
@@ -124,6 +126,8 @@ export const sandboxFlags = (command: Command): Command =>
     .option("--files-only", "take only the snapshot's files")
     .option("--volume <name[:path][:ro]>", "mount a volume, by default at /mnt/NAME; repeatable", mount)
     .option("--template <name>", "what to start from (default: base)")
+    .option("--image <image>", "start from an OCI image, such as python:3.12")
+    .option("--image-secret <name>", "a stored secret that holds USER:PASSWORD for its registry")
     .addOption(new Option("--isolation <tier>", "(default: gvisor)").choices(["gvisor", "container", "vm"]))
     .option("--vcpus <n>", "CPU limit (default: 2)", wholeNumber)
     .option("--memory-mib <n>", "memory limit (default: 4096)", wholeNumber)

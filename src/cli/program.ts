@@ -1,4 +1,5 @@
 /** The commands and their flags. Each command's code is loaded only when it runs, to keep the start fast. */
+
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Command, Option } from "commander";
@@ -20,6 +21,7 @@ import {
   userFlag,
   wholeNumber,
 } from "./flags.ts";
+import { addImageCommands } from "./image-commands.ts";
 import { addInstallCommands } from "./mcp-install/commands.ts";
 import { addMoneyCommands, keyFlag } from "./money-commands.ts";
 import { addServiceCommands } from "./service-commands.ts";

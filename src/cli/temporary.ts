@@ -18,7 +18,7 @@ function sourceOf({ source: url, revision, depth, sourceSecret: secret }: Sandbo
 
 export function createOptions(flags: SandboxFlags): CreateOptions {
   const { template, isolation, vcpus, memoryMib, diskMib, metadata, env, maxCostCents, intent } = flags;
-  const shape = { template, isolation, vcpus, memoryMib, diskMib };
+  const shape = { template, image: flags.image, imageSecret: flags.imageSecret, isolation, vcpus, memoryMib, diskMib };
   const outside = { network: networkOf(flags), secrets: flags.secret, source: sourceOf(flags) };
   const { snapshot, filesOnly, onTimeout, autoSleep: autoSleepMs, retention: retentionMs } = flags;
   const state = { snapshot, filesOnly, onTimeout, autoSleepMs, retentionMs, volumes: flags.volume };

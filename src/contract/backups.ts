@@ -36,5 +36,5 @@ export type Admission = (label: BackupLabel, sizeBytes: number) => Promise<void>
 export interface BackupStore {
   pack(snapshotId: string, label: BackupLabel): AsyncIterable<Uint8Array>;
   /** The host will mount these bytes and run them, so they must be the owner's. A failure leaves nothing. */
-  unpack(snapshotId: string, backup: Bytes, admit: Admission): Promise<Unpacked>;
+  unpack(snapshotId: string, backup: Bytes, admit: Admission, tenant: string): Promise<Unpacked>;
 }

@@ -61,7 +61,8 @@ const waiting = {
 };
 
 const { command, cwd, env, user, timeout_ms } = ExecParams.shape;
-const { vcpus, memory_mib, disk_mib, template, secrets, snapshot, on_timeout, volumes } = CreateParams.shape;
+const { vcpus, memory_mib, disk_mib, template, image, image_secret, secrets, snapshot, on_timeout, volumes } =
+  CreateParams.shape;
 
 export const CommandArguments = z.strictObject({
   sandbox_id,
@@ -110,7 +111,7 @@ export const TOOLS = {
           'Or "none", "public", or a list such as {"allow": ["npm", "github", "api.example.com"]}.',
       ),
       source: z.strictObject(GitSource.shape).optional().describe("A git repository to clone first."),
-      ...{ vcpus, memory_mib, disk_mib, template, env, secrets, snapshot, on_timeout, volumes },
+      ...{ vcpus, memory_mib, disk_mib, template, image, image_secret, env, secrets, snapshot, on_timeout, volumes },
       ...paying,
     }),
   },

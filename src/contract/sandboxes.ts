@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { cents, guestPath, plainText, sandboxId, snapshotRef, timestamp, variables } from "./fields.ts";
 import { InlineFiles } from "./files.ts";
+import { imageName, imageSecret } from "./images.ts";
 import { Network } from "./network.ts";
 import { ruleForUrl } from "./rules.ts";
 import { secretName } from "./secrets.ts";
@@ -50,7 +51,8 @@ const OnTimeout = z.enum(["kill", "pause"]);
 
 export const CreateParams = z.strictObject({
   template: z.string().max(200).optional().describe("`base` by default."),
-  image: z.string().max(500).optional(),
+  image: imageName.optional(),
+  image_secret: imageSecret.optional(),
   isolation: Isolation.optional().describe("`gvisor` by default."),
   vcpus: z.int().min(1).max(1024).optional().describe("2 by default."),
   memory_mib: z
@@ -114,7 +116,7 @@ export const SandboxInfo = z
     billing: Billing,
     state: SandboxState,
     state_reason: StateReason.nullable().describe("Why it is paused, or why it ended."),
-    template: z.string(),
+    template: z.string().describe("Or its image's full name."),
     isolation: Isolation,
     vcpus: z.int(),
     memory_mib: z.int(),

@@ -72,7 +72,7 @@ async function planImport(context: Context, caller: Key, request: ImportRequest,
     ...{ service: SERVICE, keyId: key.id, price: FREE, detail: request.name ?? id },
     run() {
       context.unrecorded.add(id);
-      return provider.backups.unpack(id, backup, admit);
+      return provider.backups.unpack(id, backup, admit, key.id);
     },
     async commit(tx, { label, warnings, ...files }) {
       const { name = label.name } = request;

@@ -12,6 +12,7 @@ import {
 } from "../billing/index.ts";
 import type { SnapshotUse } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
+import { isImageName } from "../contract/image-names.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import { ruleForUrl } from "../contract/rules.ts";
 import type { Billing, CreateParams, SandboxInfo } from "../contract/sandboxes.ts";
@@ -39,6 +40,7 @@ import {
 } from "../sandboxes/index.ts";
 import { type Context, momentFor, serviceOf } from "./context.ts";
 import { applyEgress } from "./egress.ts";
+import { preparePull } from "./images.ts";
 import { infoOf, requireSession, whyEnded } from "./lookup.ts";
 import { readMeter } from "./meter.ts";
 import { type Plan, requirePolicy } from "./path.ts";
@@ -169,6 +171,13 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
   const attach = (db: Db) => attachVolumes(db, key.id, params.volumes ?? []);
   let volumes = await attach(context.store.db);
 
+  // A copy rests on its parent's image, whatever that name has come to mean.
+  const wanted = { image: spec.template, secret: params.image_secret };
+  const needsImage = !ancestry && isImageName(spec.template);
+  const pull = needsImage
+    ? await preparePull(context, { key, service, onlyIfMissing: true }, wanted, signal)
+    : undefined;
+
   async function reserve(tx: Db): Promise<void> {
     const moment = momentFor(context, service);
     await requireRoom(tx, key, spec.shape);
@@ -188,6 +197,7 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
   }
 
   async function run(): Promise<Reading> {
+    await pull?.run();
     await provider.create({
       id,
       tenant: key.id,
@@ -222,7 +232,7 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
   return {
     service,
     price,
-    detail: source?.url ?? params.snapshot,
+    detail: source?.url ?? params.snapshot ?? pull?.detail,
     reserve,
     run,
     commit,

@@ -39,6 +39,7 @@ import {
 } from "./calls.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { collectConnections } from "./egress.ts";
+import { ImageCalls } from "./images.ts";
 import { describe, ownSandbox, pageOf, requireOwner, requireRunning, type Scope, scopeOf } from "./lookup.ts";
 import { Pace } from "./pace.ts";
 import { asCorralError, type Call, keepPace, type Plan, perform, requireActive, requirePolicy } from "./path.ts";
@@ -73,6 +74,7 @@ export interface Operation {
 /** All that an edge can ask for. */
 export class Gateway {
   readonly books: Books;
+  readonly images: ImageCalls;
   readonly volumes: Volumes;
   readonly #context: Context;
   readonly #stopping = new AbortController();
@@ -89,6 +91,7 @@ export class Gateway {
       unrecorded: new Set(),
     };
     this.books = new Books(this.#context);
+    this.images = new ImageCalls(this.#context);
     this.volumes = new Volumes(this.#context);
   }
 

@@ -39,7 +39,7 @@ export async function preparePull(
 }
 
 /** The owner looks after every key's. */
-const reachOf = (key: Key) => (key.isOwner ? undefined : key.id);
+const reachOf = (key: Key) => (key.is_owner ? undefined : key.id);
 
 export class ImageCalls {
   readonly #context: Context;

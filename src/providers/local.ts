@@ -6,6 +6,7 @@ export function localProvider(worker: Worker, limits: Omit<Capabilities, "templa
   return {
     capabilities: { templates: worker.templates, isolations: ["gvisor"], ...limits },
     backups: worker.backups,
+    images: worker.images,
     volumes: worker.volumes,
     create: (order) => worker.create(order),
     lease: async (id, untilMs) => worker.lease(id, untilMs),
@@ -16,7 +17,7 @@ export function localProvider(worker: Worker, limits: Omit<Capabilities, "templa
     updateImage: async (id, template) => worker.updateImage(id, template),
     rollBack: async (id, snapshot) => worker.rollBack(id, snapshot),
     snapshot: (id, snapshot) => worker.snapshot(id, snapshot),
-    removeSnapshot: (snapshotId) => worker.snapshots.remove(snapshotId),
+    removeSnapshot: (snapshotId) => worker.snapshots.remove(snapshotId).then(() => worker.images.sweep()),
     snapshotIds: async () => worker.snapshots.ids(),
     measureSpace: (onlyIds) => worker.measureSpace(onlyIds),
     destroy: async (id, because) => worker.destroy(id, because),

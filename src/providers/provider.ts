@@ -1,5 +1,6 @@
 import type { BackupStore } from "../contract/backups.ts";
 import type { Computer, Condition, Meter, Order, Shape, SnapshotUse } from "../contract/computer.ts";
+import type { Images } from "../contract/images.ts";
 import type { ConnectionReport, Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
 import type { Space } from "../contract/space.ts";
@@ -19,6 +20,8 @@ export interface Provider {
   readonly capabilities: Capabilities;
   readonly volumes: VolumeStore;
   readonly backups: BackupStore;
+  /** Absent if it runs only its templates. */
+  readonly images?: Images;
   /** A failure leaves nothing. */
   create(order: Order): Promise<void>;
   /** Lets it run until then, and no longer, even if this server dies. */

@@ -54,7 +54,10 @@ export async function cloneSource(
   const place = path.replace(/^~(\/+|$)/, "./");
   const command = ["bash", "-c", CLONE, "git-source", url, revision, depth ? `--depth=${depth}` : "", place];
   const env = { GIT_TERMINAL_PROMPT: "0", ...(password && credentialsFor(source, password)) };
-  const done = await commands.run({ command, env, timeoutMs: CLONE_TIMEOUT_MS, maxOutputBytes: 65_536 }, signal);
+  const done = await commands.run(
+    { command, env, cwd: "~", timeoutMs: CLONE_TIMEOUT_MS, maxOutputBytes: 65_536 },
+    signal,
+  );
   if (done.status.exit_code === 0) return;
   const said = done.stderr.toString().trim().slice(-SHOWN_CHARACTERS).replaceAll("\n", "; ");
   const cause = done.status.timed_out ? `it took over ${CLONE_TIMEOUT_MS / 1000} s` : (done.status.message ?? said);

@@ -1,7 +1,9 @@
 /** How a session rests, and what it hands down to its forks and snapshots. */
+
 import { CorralError } from "../contract/errors.ts";
 import type { CreateParams } from "../contract/sandboxes.ts";
 import type { SandboxRow } from "../store/schema.ts";
+import { templateForImage } from "./spec.ts";
 
 export type Habits = Required<Pick<CreateParams, "lifetime_ms" | "on_timeout" | "retention_ms">>;
 
@@ -42,7 +44,7 @@ export function heritageOf({
 
 /** A disk fixes its image and its size, and a memory the rest of the shape. All else may be changed. */
 export function inherit(heritage: Heritage, params: CreateParams, withMemory: boolean): CreateParams {
-  const asked = { ...params, template: params.template ?? params.image, image: undefined };
+  const asked = { ...params, template: params.template ?? templateForImage(params.image), image: undefined };
   const fixed = [
     "template",
     "isolation",

@@ -1,5 +1,6 @@
 import type { Shape } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
+import { isImageName, parseImageName } from "../contract/image-names.ts";
 import type { Network } from "../contract/network.ts";
 import type { CreateParams, Isolation } from "../contract/sandboxes.ts";
 import type { Capabilities } from "../providers/provider.ts";
@@ -32,14 +33,22 @@ export function requireAtMost(field: string, value: number, most: number): numbe
   throw new CorralError("invalid_request", message);
 }
 
+/** An image's full name. `base` is the template, and never one from a registry. */
+export function templateForImage(image: string | undefined): string | undefined {
+  return image === undefined || image === "base" ? image : parseImageName(image).text;
+}
+
 /** Never weaker in silence: whatever cannot be given exactly as asked is refused. */
 export function resolveSpec(params: CreateParams, can: Capabilities, usual: Usual): Spec {
   if (params.image !== undefined && params.template !== undefined) {
     throw new CorralError("invalid_request", "Both image and template are given. Give one of them.");
   }
-  const template = params.template ?? params.image ?? "base";
-  if (!can.templates.includes(template)) {
-    throw unsupported(`the image or template ${JSON.stringify(template)}`, `It has: ${can.templates.join(", ")}`);
+  const template = params.template ?? templateForImage(params.image) ?? "base";
+  if (!can.templates.includes(template) && !isImageName(template)) {
+    throw unsupported(`the template ${JSON.stringify(template)}`, `It has: ${can.templates.join(", ")}`);
+  }
+  if (params.image_secret !== undefined && !isImageName(template)) {
+    throw new CorralError("invalid_request", "image_secret is about an image. Name one, or leave image_secret out.");
   }
   const { isolation = "gvisor", network = "none" } = params;
   if (!can.isolations.includes(isolation)) {

@@ -7,6 +7,7 @@ import { camelKeys, snakeKeys } from "./casing.ts";
 import { Api, type Call } from "./http/api.ts";
 import { fetchTransport } from "./http/fetch-transport.ts";
 import type { Locator } from "./http/transport.ts";
+import { Images } from "./images.ts";
 import { accountOf, Keys } from "./keys.ts";
 import { type CallOptions, checkOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
 import { environment, platform } from "./platform.ts";
@@ -130,6 +131,7 @@ export function apiOf(client: Corral): Api {
 export class Corral {
   readonly keys: Keys;
   readonly secrets: Secrets;
+  readonly images: Images;
   readonly snapshots: Snapshots;
   readonly volumes: Volumes;
   readonly #asOwner: Api;
@@ -146,6 +148,7 @@ export class Corral {
     this.volumes = new Volumes(apiOf(this));
     this.keys = new Keys(this.#asOwner);
     this.secrets = new Secrets(this.#asOwner);
+    this.images = new Images(apiOf(this));
   }
 
   /** Buys one action. Paid actions need `maxCostCents`. */

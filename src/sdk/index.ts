@@ -20,6 +20,7 @@ export type {
   TransferSummary,
   WriteOptions,
 } from "./files.ts";
+export type { ImageInfo, Images } from "./images.ts";
 export type { CreateKeyOptions, Keys, UpdateKeyOptions } from "./keys.ts";
 export type { CallOptions, PurchaseOptions, RepeatOptions } from "./options.ts";
 export type { OutputOptions, Process, SignalOptions } from "./process.ts";

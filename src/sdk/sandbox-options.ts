@@ -33,7 +33,10 @@ export interface CreateOptions extends ConnectOptions, PurchaseOptions {
   billing?: Billing;
   /** `base` by default. */
   template?: string;
+  /** An OCI image, such as `python:3.12`. It is pulled if this key does not have it. */
   image?: string;
+  /** A stored secret that holds `USER:PASSWORD` for its registry. */
+  imageSecret?: string;
   /** `"gvisor"` by default. */
   isolation?: Isolation;
   /** 2 by default. */
@@ -71,7 +74,7 @@ export interface CreateOptions extends ConnectOptions, PurchaseOptions {
 }
 
 export const CREATE_OPTIONS = [
-  ...["billing", "template", "image", "isolation", "vcpus", "memoryMib", "diskMib", "gpu", "lifetimeMs"],
+  ...["billing", "template", "image", "imageSecret", "isolation", "vcpus", "memoryMib", "diskMib", "gpu", "lifetimeMs"],
   ...["env", "metadata", "secrets", "source", "files", "network", "url", "apiKey", "client"],
   ...["onTimeout", "autoSleepMs", "retentionMs", "snapshot", "filesOnly", "volumes"],
   ...PURCHASE_OPTIONS,

@@ -69,6 +69,17 @@ export const ConfigSchema = z.strictObject({
       max_connections: z.int().min(1).max(60_000).default(256),
     })
     .prefault({}),
+  images: z
+    .strictObject({
+      /** Both count layers as downloaded and as unpacked. */
+      max_image_mib: z.int().min(1).default(10_240),
+      max_total_mib: z.int().min(0).default(51_200),
+      /** Logins for every key, in the form of Docker's `config.json`. */
+      auth_file: absolutePath.optional(),
+      /** Registries that are spoken to without TLS. */
+      plain_http: z.array(ruleText()).max(1000).default([]),
+    })
+    .prefault({}),
   /** Defaults to `vault.key` in the home. */
   vault_key_path: absolutePath.optional(),
   webhook: z

@@ -15,7 +15,7 @@ import { findNetworkSettings } from "./network/index.ts";
 import type { Assets } from "./setup/index.ts";
 
 export function startWorker(config: Config, assets: Assets, log: Logger): Promise<Worker> {
-  const { home, cgroup_parent, pool, limits } = config;
+  const { home, cgroup_parent, pool, limits, images } = config;
   return Worker.start({
     ...assets,
     ...findNetworkSettings(config, assets.images.base),
@@ -28,6 +28,12 @@ export function startWorker(config: Config, assets: Assets, log: Logger): Promis
     maxProcesses: limits.max_processes,
     minFreeMemoryMib: limits.min_free_memory_mib,
     minFreeDiskMib: limits.min_free_disk_mib,
+    oci: {
+      maxImageMib: images.max_image_mib,
+      maxTotalMib: images.max_total_mib,
+      authFile: images.auth_file,
+      plainHttp: images.plain_http,
+    },
     log,
   });
 }

@@ -78,7 +78,9 @@ export class Box {
       isPaused: () => this.#refusal !== undefined,
     });
     const wakeForCommand = () => this.#configureClients().then(() => this.#wake());
-    const commands = new GuestCommands(wakeForCommand, record.shape.memoryMib);
+    const commands = new GuestCommands(wakeForCommand, record.shape.memoryMib, () =>
+      settings.defaultsOf(this.body.record.imageDir),
+    );
     const services = new Supervisor({
       commands,
       services: () => record.services,

@@ -1,6 +1,7 @@
 import type { Logger } from "../contract/logger.ts";
 import type { Preset } from "../contract/network.ts";
 import type { GateSettings, Gates } from "../gate/gates.ts";
+import type { ImageDefaults } from "./images/documents.ts";
 
 /** For each preset that needs any, the files, by path, that point a guest's client at the machine's mirror. */
 export type ClientFiles = Partial<Record<Preset, Record<string, string>>>;
@@ -24,6 +25,7 @@ export interface WorkerSettings {
   minFreeMemoryMib: number;
   minFreeDiskMib: number;
   gate: GateSettings;
+  oci: { maxImageMib: number; maxTotalMib: number; authFile: string | undefined; plainHttp: string[] };
   clientFiles: ClientFiles;
   log: Logger;
 }
@@ -32,6 +34,8 @@ export interface WorkerSettings {
 export interface BoxSettings extends WorkerSettings {
   gates: Gates;
   trustLayerFor(imageDir: string): string;
+  /** Undefined for a template. */
+  defaultsOf(imageDir: string): ImageDefaults | undefined;
   /** Throws if writing this much would eat into the host's reserve. */
   requireDisk(bytes: number): void;
 }

@@ -1,7 +1,9 @@
 /** A layer over an image that makes a guest trust the gate's authority, and those that the host has added. */
+
 import { createHash } from "node:crypto";
-import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { chmodSync, existsSync, mkdirSync, readdirSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { readInside } from "./images/tree.ts";
 
 export const SYSTEM_BUNDLE = "/etc/ssl/certs/ca-certificates.crt";
 /** From here `update-ca-certificates` puts them back whenever it writes the bundle anew. */
@@ -26,8 +28,7 @@ export function certificatesIn(text: string): string[] {
 
 /** Returns the layer's folder. It is named by its content, so a running sandbox's never changes under it. */
 export function makeTrustLayer(parent: string, imageDir: string, trusted: string[]): string {
-  const bundle = join(imageDir, SYSTEM_BUNDLE);
-  const own = existsSync(bundle) ? certificatesIn(readFileSync(bundle, "utf8")) : [];
+  const own = certificatesIn(readInside(imageDir, SYSTEM_BUNDLE));
   const added = trusted.filter((certificate) => !own.includes(certificate));
   const files = { [SYSTEM_BUNDLE]: [...own, ...added].join(""), [ADDED_BUNDLE]: added.join("") };
   const layer = join(parent, createHash("sha256").update(JSON.stringify(files)).digest("hex").slice(0, 12));

@@ -17,10 +17,11 @@ import { findShortage, guardHostDisk, requireDisk } from "./capacity.ts";
 import { Cgroup } from "./cgroup.ts";
 import { type CgroupPaths, childOf, findCgroupParent, foldersOf } from "./cgroup-layout.ts";
 import { FairQueue, shareCpu } from "./fairness.ts";
+import { ImageStore } from "./images/store.ts";
 import { Pool } from "./pool.ts";
 import type { BoxSettings, WorkerSettings } from "./settings.ts";
 import { measureSpace } from "./space/measure.ts";
-import { type Origin, Snapshots } from "./state/snapshots.ts";
+import { lineageOf, type Origin, Snapshots } from "./state/snapshots.ts";
 import { unloadPaused } from "./state/unloading.ts";
 import { makeTrustLayer } from "./trust-layer.ts";
 import { Volumes } from "./volumes.ts";
@@ -29,12 +30,18 @@ export type { WorkerSettings };
 
 const replaced = (how: string) => new CorralError("sandbox_crashed", `The sandbox ${how}, which ended its processes.`);
 
+const specOf = (imageDir: string, { vcpus, memoryMib, diskMib }: Shape): BoxSpec => ({
+  imageDir,
+  shape: { vcpus, memoryMib, diskMib },
+});
+
 /** The sandboxes of one machine. */
 export class Worker {
   readonly gates: Gates;
   readonly snapshots: Snapshots;
   readonly volumes: Volumes;
   readonly backups: Backups;
+  readonly images: ImageStore;
   readonly #settings: BoxSettings;
   readonly #cgroups: CgroupPaths;
   readonly #claimedDir: string;
@@ -62,10 +69,15 @@ export class Worker {
       ...settings,
       gates,
       trustLayerFor: (imageDir) => layers.memo(imageDir),
+      defaultsOf: (imageDir) => this.images.defaultsOf(imageDir),
       requireDisk: (bytes) => requireDisk(settings, this.#boxes.values(), bytes),
     };
     this.snapshots = new Snapshots(join(settings.home, "snapshots"));
-    this.backups = new Backups(this.#settings, this.snapshots);
+    this.images = new ImageStore(this.#settings, () => [
+      ...[...this.#boxes.values()].map((box) => box.body.record.imageDir),
+      ...this.snapshots.imageDirs(),
+    ]);
+    this.backups = new Backups(this.#settings, this.snapshots, this.images);
     this.volumes = new Volumes(join(settings.home, "volumes"), this.#settings.requireDisk);
     this.#stopUnloading = unloadPaused(settings, () => this.#boxes.values());
     // Named after the home, so that installations on one machine never touch each other's.
@@ -73,7 +85,7 @@ export class Worker {
     this.#cgroups = childOf(findCgroupParent(settings.cgroupParent), `corral-${installation}`);
     this.#claimedDir = join(settings.home, "sandboxes");
     this.#unclaimedDir = join(settings.home, "pool");
-    this.#pooledSpec = this.#specOf("base", DEFAULT_SHAPE);
+    this.#pooledSpec = specOf(this.images.rootOf("", "base"), DEFAULT_SHAPE);
     this.#pool = new Pool({
       size: settings.poolSize,
       make: () => this.#makeForPool(),
@@ -106,8 +118,10 @@ export class Worker {
   /** The first lease starts once the sandbox is up, so that queueing and booting take nothing from it. */
   async create({ id, tenant, template, shape, leaseMs, snapshot, volumes }: Order): Promise<void> {
     this.#requireRoomFor(tenant);
+    const imageDir = snapshot ? this.#imageDirOf(snapshot) : this.images.rootOf(tenant, template);
+    using _pin = this.images.pin(imageDir);
     const spec = {
-      ...this.#specOf(template, shape),
+      ...specOf(imageDir, shape),
       ...(snapshot && { origin: this.#originOf(snapshot) }),
       ...(volumes.length > 0 && { volumes: volumes.map((volume) => this.volumes.mountOf(volume)) }),
     };
@@ -165,17 +179,21 @@ export class Worker {
     if (body?.run || body?.hasSavedMemory) await body.stop(replaced("was stopped"));
   }
 
-  updateImage(id: string, template: string): Promise<void> {
-    const { body } = this.#box(id);
-    return body.stop(replaced("had its image updated"), this.#specOf(template, body.record.shape).imageDir);
+  async updateImage(id: string, template: string): Promise<void> {
+    const { body, tenant } = this.#box(id);
+    const imageDir = this.images.rootOf(tenant, template);
+    using _pin = this.images.pin(imageDir);
+    await body.stop(replaced("had its image updated"), imageDir);
   }
 
-  snapshot(id: string, { id: snapshotId, ...how }: SnapshotUse & { toKeep: boolean }) {
-    return this.snapshots.make(snapshotId, how.toKeep, (dir) => this.#box(id).body.copyInto(dir, how));
+  async snapshot(id: string, { id: snapshotId, ...how }: SnapshotUse & { toKeep: boolean }) {
+    using _pin = this.images.pin(this.#box(id).body.record.imageDir);
+    return await this.snapshots.make(snapshotId, how.toKeep, (dir) => this.#box(id).body.copyInto(dir, how));
   }
 
-  rollBack(id: string, snapshot: SnapshotUse): Promise<void> {
-    return this.#box(id).rollBack(this.#originOf(snapshot), replaced("was rolled back"));
+  async rollBack(id: string, snapshot: SnapshotUse): Promise<void> {
+    using _pin = this.images.pin(this.#imageDirOf(snapshot));
+    await this.#box(id).rollBack(this.#originOf(snapshot), replaced("was rolled back"));
   }
 
   measureSpace(onlyIds?: string[]): Promise<Space> {
@@ -217,10 +235,8 @@ export class Worker {
     if (shortage) throw shortage;
   }
 
-  #specOf(template: string, { vcpus, memoryMib, diskMib }: Shape): BoxSpec {
-    const imageDir = this.#settings.images[template];
-    if (!imageDir) throw new CorralError("not_set_up", `The template ${template} is missing. Run \`corral setup\`.`);
-    return { imageDir, shape: { vcpus, memoryMib, diskMib } };
+  #imageDirOf({ id }: SnapshotUse): string {
+    return lineageOf(this.snapshots.dirOf(id)).imageDir;
   }
 
   #boot(spec: BoxSpec): Promise<Box> {
@@ -245,6 +261,7 @@ export class Worker {
   #tearDown(box: Box, because?: string): void {
     const teardown = box
       .destroy(because)
+      .then(() => this.images.sweep())
       .catch((err: unknown) => this.#settings.log.error({ err, box: box.name }, "cannot remove a sandbox"))
       .finally(() => this.#teardowns.delete(teardown));
     this.#teardowns.add(teardown);

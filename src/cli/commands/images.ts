@@ -33,7 +33,12 @@ export async function load(path: string, flags: JsonFlag & { name?: string }): P
 export async function list(flags: JsonFlag): Promise<void> {
   const images = await new Corral().images.list();
   if (flags.json) return printJson({ images: images.map(snakeKeys) });
-  const rows = images.map((image) => [image.name, sizeOf(image), shortTime(image.createdAt), image.inUse ? "yes" : "no"]);
+  const rows = images.map((image) => [
+    image.name,
+    sizeOf(image),
+    shortTime(image.createdAt),
+    image.inUse ? "yes" : "no",
+  ]);
   return printTable([["NAME", "SIZE", "ADDED", "IN USE"], ...rows]);
 }
 

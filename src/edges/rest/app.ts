@@ -14,6 +14,7 @@ import { backupRoutes } from "./backup-routes.ts";
 import { readBytes, readJson } from "./bodies.ts";
 import { commandRoutes } from "./command-routes.ts";
 import { fileRoutes } from "./file-routes.ts";
+import { imageRoutes } from "./image-routes.ts";
 import { keyRoutes } from "./key-routes.ts";
 import { purchaseRoutes } from "./purchase-routes.ts";
 import { type Host, PathIds, RepeatHeaders, type Route } from "./route.ts";
@@ -42,6 +43,7 @@ const ROUTES = [
   ...fileRoutes,
   ...volumeRoutes,
   ...secretRoutes,
+  ...imageRoutes,
 ];
 const NoQuery = z.strictObject({});
 const SomePathIds = PathIds.partial();

@@ -1,11 +1,12 @@
 /** Turns this machine's snapshots into backups, and back. */
+
 import { existsSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import type { Admission, BackupLabel, BackupStore, Unpacked } from "../../contract/backups.ts";
 import type { Bytes } from "../../contract/computer.ts";
-import { CorralError } from "../../contract/errors.ts";
 import { STAND_INS_FILE } from "../../gate/gates.ts";
 import { DISK_FILE } from "../disk.ts";
+import type { ImageStore } from "../images/store.ts";
 import type { BoxSettings } from "../settings.ts";
 import {
   checkImage,
@@ -28,8 +29,10 @@ const OTHER_IMAGE =
 export class Backups implements BackupStore {
   readonly #settings: BoxSettings;
   readonly #snapshots: Snapshots;
+  readonly #images: ImageStore;
 
-  constructor(settings: BoxSettings, snapshots: Snapshots) {
+  constructor(settings: BoxSettings, snapshots: Snapshots, images: ImageStore) {
+    this.#images = images;
     this.#settings = settings;
     this.#snapshots = snapshots;
   }
@@ -59,16 +62,18 @@ export class Backups implements BackupStore {
     });
   }
 
-  async unpack(snapshotId: string, backup: Bytes, admit: Admission): Promise<Unpacked> {
+  async unpack(snapshotId: string, backup: Bytes, admit: Admission, tenant: string): Promise<Unpacked> {
     const reader = new ArchiveReader(backup);
     try {
       const manifest = await reader.readManifest();
       await admit(manifest.snapshot, manifest.data_bytes);
       this.#settings.requireDisk(manifest.data_bytes);
+      const currentDir = this.#images.rootOf(tenant, manifest.snapshot.heritage.template);
+      using _pin = this.#images.pin(currentDir);
       const warnings: string[] = [];
       const made = await this.#snapshots.make(snapshotId, true, async (dir) => {
         await reader.readFiles(manifest, dir, this.#settings.requireDisk);
-        return this.#settle(manifest, dir, warnings);
+        return this.#settle(manifest, dir, currentDir, warnings);
       });
       return { ...made, label: manifest.snapshot, warnings };
     } finally {
@@ -77,11 +82,8 @@ export class Backups implements BackupStore {
   }
 
   /** Ties the unpacked files to this machine's own image and runtime, and adds to `warnings` what does not fit. */
-  async #settle(manifest: Manifest, dir: string, warnings: string[]): Promise<Lineage> {
-    const { assetsDir, images } = this.#settings;
-    const { template } = manifest.snapshot.heritage;
-    const currentDir = images[template];
-    if (!currentDir) throw new CorralError("not_set_up", `The template ${template} is missing. Run \`corral setup\`.`);
+  async #settle(manifest: Manifest, dir: string, currentDir: string, warnings: string[]): Promise<Lineage> {
+    const { assetsDir } = this.#settings;
     const sameImageDir = findMatch({ assetsDir, currentDir }, imageFingerprint, manifest.image_sha256);
     const whyLost = await this.#adoptMemory(manifest, join(dir, MEMORY_DIR), sameImageDir);
     if (whyLost) {

@@ -1,17 +1,22 @@
 /** A backup names what it depends on by content. A path would tell of one host, and could not be trusted on another. */
+
 import { createHash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
+import { readInside } from "../images/tree.ts";
 
 type Fingerprinter = (dir: string) => string | null;
 
-function hashOf(path: string, prefix = ""): string | null {
-  return existsSync(path) ? createHash("sha256").update(prefix).update(readFileSync(path)).digest("hex") : null;
+function hashOf(path: string): string | null {
+  return existsSync(path) ? createHash("sha256").update(readFileSync(path)).digest("hex") : null;
 }
 
 /** An asset's name covers its recipe, but one recipe gives other versions of the packages on another day. */
 export const imageFingerprint: Fingerprinter = (imageDir) =>
-  hashOf(join(imageDir, "var/lib/dpkg/status"), basename(dirname(imageDir)));
+  createHash("sha256")
+    .update(basename(dirname(imageDir)))
+    .update(readInside(imageDir, "/var/lib/dpkg/status"))
+    .digest("hex");
 
 export const initFingerprint: Fingerprinter = (guestDir) => hashOf(join(guestDir, "init"));
 

@@ -4,6 +4,7 @@ import type { Bytes, Commands, Completed, Launch, Offsets, Output } from "../../
 import { CorralError, hasCode } from "../../contract/errors.ts";
 import { LIMITS } from "../../contract/limits.ts";
 import { MIB } from "../../contract/units.ts";
+import type { ImageDefaults } from "../images/documents.ts";
 import { Fields, Op } from "../link/frames.ts";
 import type { Link } from "../link/link.ts";
 import { DEFAULT_USER, fromHome, type Wake } from "./access.ts";
@@ -36,9 +37,15 @@ function labelOf({ command }: Launch): Buffer {
   return Buffer.from(typeof command === "string" ? command : command.join(" ")).subarray(0, LABEL_BYTES);
 }
 
-function spawnFields(id: number, spawn: Spawn, extra: Record<string, string>): Fields {
+function spawnFields(id: number, spawn: Spawn, extra: Record<string, string>, image?: ImageDefaults): Fields {
   const argv = typeof spawn.command === "string" ? [SHELL, "-c", "--", spawn.command, "bash"] : spawn.command;
-  const variables = { ...IMAGE_VARIABLES, ...extra, ...(spawn.terminal && { TERM: "xterm-256color" }), ...spawn.env };
+  const variables = {
+    ...IMAGE_VARIABLES,
+    ...image?.env,
+    ...extra,
+    ...(spawn.terminal && { TERM: "xterm-256color" }),
+    ...spawn.env,
+  };
   const env = Object.entries(variables).map(([name, value]) => `${name}=${value}`);
   if ([...argv, ...env].reduce((bytes, text) => bytes + Buffer.byteLength(text) + 1, 0) > LIMITS.commandBytes) {
     const message = "The command's arguments and variables come to more than 1 MiB. Pass large data as stdin or files.";
@@ -51,7 +58,7 @@ function spawnFields(id: number, spawn: Spawn, extra: Record<string, string>): F
     .u32(spawn.timeoutMs ?? 0)
     .u32(spawn.ringBytes)
     .string(spawn.user ?? DEFAULT_USER)
-    .string(fromHome(spawn.cwd ?? ""))
+    .string(fromHome(spawn.cwd ?? image?.workingDir ?? ""))
     .string(labelOf(spawn))
     .strings(argv)
     .strings(env);
@@ -77,10 +84,12 @@ export class GuestCommands implements Commands {
   variables: Record<string, string> = {};
   readonly #wake: Wake;
   readonly #memoryMib: number;
+  readonly #image: () => ImageDefaults | undefined;
   /** The init takes one write per command at a time. */
   readonly #lastWrites = new Map<number, Promise<unknown>>();
 
-  constructor(wake: Wake, memoryMib: number) {
+  constructor(wake: Wake, memoryMib: number, image: () => ImageDefaults | undefined) {
+    this.#image = image;
     this.#wake = wake;
     this.#memoryMib = memoryMib;
   }
@@ -91,6 +100,7 @@ export class GuestCommands implements Commands {
       id,
       { ...launch, stdin: launch.stdin !== undefined, ringBytes: MIN_RING_BYTES },
       this.variables,
+      this.#image(),
     );
     using awake = await this.#wake();
     const { link } = awake;
@@ -138,7 +148,12 @@ export class GuestCommands implements Commands {
   async start(launch: Parameters<Commands["start"]>[0], processId = newProcessId()): Promise<ProcessInfo> {
     const id = fromPublicId(processId);
     const ringBytes = Math.min(Math.max((this.#memoryMib * MIB) / 128, MIN_RING_BYTES), MAX_RING_BYTES);
-    const fields = spawnFields(id, { ...launch, stdin: launch.stdin ?? false, ringBytes }, this.variables);
+    const fields = spawnFields(
+      id,
+      { ...launch, stdin: launch.stdin ?? false, ringBytes },
+      this.variables,
+      this.#image(),
+    );
     const started_at = new Date().toISOString();
     const { ok } = await this.#call(Op.spawn, fields, { doing: "start the command", ...launch });
     return {

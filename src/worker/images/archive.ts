@@ -12,7 +12,11 @@ const MAX_MEMBERS = 10_000;
 const MAX_NAME_CHARACTERS = 500;
 
 const DockerManifest = z.array(
-  z.object({ Config: z.string(), Layers: z.array(z.string()).max(MAX_LAYERS), RepoTags: z.array(z.string()).nullish() }),
+  z.object({
+    Config: z.string(),
+    Layers: z.array(z.string()).max(MAX_LAYERS),
+    RepoTags: z.array(z.string()).nullish(),
+  }),
 );
 const Index = z.object({ manifests: z.array(z.object({ annotations: z.record(z.string(), z.string()).optional() })) });
 

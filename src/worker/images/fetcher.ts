@@ -39,7 +39,10 @@ export class Fetcher {
   async get(first: URL, accept: string, authorization?: string): Promise<[IncomingMessage, URL]> {
     let url = first;
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-      const reply = await this.#ask(url, { accept, ...(authorization && url.origin === first.origin && { authorization }) });
+      const reply = await this.#ask(url, {
+        accept,
+        ...(authorization && url.origin === first.origin && { authorization }),
+      });
       const { location } = reply.headers;
       if (!REDIRECTS.includes(reply.statusCode ?? 0) || !location) return [reply, url];
       reply.destroy();

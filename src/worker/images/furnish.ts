@@ -46,7 +46,8 @@ export async function furnish(root: string, baseDir: string, workingDir: string 
     makeFolders(join(root, "home/user"));
   }
 
-  for (const path of FROM_BASE) await put(root, path, readFileSync(join(baseDir, path)), path === SHELL ? 0o755 : 0o644);
+  for (const path of FROM_BASE)
+    await put(root, path, readFileSync(join(baseDir, path)), path === SHELL ? 0o755 : 0o644);
   for (const path of ["/usr/bin/sudo", "/usr/local/bin/sudo"]) symlinkSync("/.corral/init", await clear(root, path));
   for (const path of ["/bin/sh", "/bin/bash"]) {
     if (!statOf(resolveInside(root, path))) symlinkSync(SHELL, await clear(root, path));

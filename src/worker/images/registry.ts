@@ -9,7 +9,10 @@ import { type Fetcher, isAmong, pullFailure } from "./fetcher.ts";
 
 const MANIFEST_TYPES = [
   ...["application/vnd.oci.image.index.v1+json", "application/vnd.oci.image.manifest.v1+json"],
-  ...["application/vnd.docker.distribution.manifest.list.v2+json", "application/vnd.docker.distribution.manifest.v2+json"],
+  ...[
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+  ],
 ].join(", ");
 const Token = z.object({ token: z.string().optional(), access_token: z.string().optional() });
 

@@ -2,7 +2,16 @@
  * Images on the disk, format 1. `names.json` says which tenant calls which image what. `roots/ID` has `image.json`,
  * the unpacked `rootfs`, and `layers` as they were downloaded. It appears whole, by a rename, and never changes.
  */
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { CorralError } from "../../contract/errors.ts";

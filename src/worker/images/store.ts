@@ -4,7 +4,7 @@ import { basename, dirname, join } from "node:path";
 import pLimit, { type LimitFunction } from "p-limit";
 import type { Bytes } from "../../contract/computer.ts";
 import { CorralError, messageOf } from "../../contract/errors.ts";
-import { parseImageName } from "../../contract/image-names.ts";
+import { isImageName, parseImageName } from "../../contract/image-names.ts";
 import type { ImageInfo, Images, Pull } from "../../contract/images.ts";
 import { HOUR_MS, MIB } from "../../contract/units.ts";
 import { Policy } from "../../gate/policy.ts";
@@ -25,7 +25,10 @@ const DISK_STEP_BYTES = 16 * MIB;
 type Open = (scratchDir: string, spend: Spend) => Promise<[name: string, source: Source]>;
 
 const notFound = (name: string) =>
-  new CorralError("image_not_found", `This key has no image ${name}. Pull or load it; \`corral images list\` shows the rest.`);
+  new CorralError(
+    "image_not_found",
+    `This key has no image ${name}. Pull or load it; \`corral images list\` shows the rest.`,
+  );
 
 /** Parsers and the file system report a malformed layer in words of their own, with the host's paths in them. */
 function explain(error: unknown): unknown {
@@ -38,13 +41,14 @@ function explain(error: unknown): unknown {
 export class ImageStore implements Images {
   readonly #settings: BoxSettings;
   readonly #shelf: Shelf;
-  readonly #rootsInUse: () => string[];
+  /** Undefined stands for a user whose record cannot be read. */
+  readonly #rootsInUse: () => (string | undefined)[];
   readonly #pins = new Set<{ root: string }>();
   /** One import at a time for each tenant, so that a slow one holds up nobody else. */
   readonly #queues = new Map<string, LimitFunction>();
   #draftBytes = 0;
 
-  constructor(settings: BoxSettings, rootsInUse: () => string[]) {
+  constructor(settings: BoxSettings, rootsInUse: () => (string | undefined)[]) {
     this.#settings = settings;
     this.#shelf = new Shelf(join(settings.home, "images"));
     this.#rootsInUse = rootsInUse;
@@ -95,7 +99,13 @@ export class ImageStore implements Images {
     return info;
   }
 
+  /** A template's root filesystem, or that of the tenant's image. */
   rootOf(tenant: string, name: string): string {
+    if (!isImageName(name)) {
+      const root = this.#settings.images[name];
+      if (root) return root;
+      throw new CorralError("not_set_up", `The template ${name} is missing. Run \`corral setup\`.`);
+    }
     const [naming] = this.#find(tenant, name);
     if (!naming) throw notFound(name);
     return this.#shelf.rootOf(naming.id);
@@ -117,7 +127,7 @@ export class ImageStore implements Images {
   async sweep(): Promise<void> {
     const named = new Set(this.#shelf.namesOf(undefined).map(({ id }) => id));
     const nameless = [...this.#shelf.stored.keys()].filter((id) => !named.has(id));
-    if (nameless.length === 0) return;
+    if (nameless.length === 0 || this.#rootsInUse().includes(undefined)) return;
     const used = this.#used();
     await this.#shelf.discard(nameless.filter((id) => !used.has(id)));
   }
@@ -125,7 +135,7 @@ export class ImageStore implements Images {
   /** By id, which holds if the home is reached by another path. */
   #used(): Set<string> {
     const roots = [...this.#rootsInUse(), ...[...this.#pins].map(({ root }) => root)];
-    return new Set(roots.map((root) => basename(dirname(root))));
+    return new Set(roots.flatMap((root) => (root ? basename(dirname(root)) : [])));
   }
 
   #find(tenant: string | undefined, name: string): Naming[] {
@@ -175,17 +185,20 @@ export class ImageStore implements Images {
     await this.sweep();
     const shelf = this.#shelf;
     const draft = shelf.newDraft();
-    const [scratch, allowance] = [this.#newAllowance(signal), this.#newAllowance(signal)];
     try {
-      using _scratch = scratch;
-      using _allowance = allowance;
+      using scratch = this.#newAllowance(signal);
+      using allowance = this.#newAllowance(signal);
       const [name, source] = await open(draft, scratch.spend);
       const id = digestOf([source.config, ...source.layers].join()).slice(-32);
       // Knowing a digest proves nothing, so a tenant is spared fetching only what it has fetched before.
       const own = shelf.namesOf(tenant).map((naming) => naming.id);
       if (!own.includes(id)) {
         const dir = join(draft, "image");
-        const site = { dir, baseDir: this.#settings.images.base ?? "", neighbours: own.map((each) => shelf.dirOf(each)) };
+        const site = {
+          dir,
+          baseDir: this.#settings.images.base ?? "",
+          neighbours: own.map((each) => shelf.dirOf(each)),
+        };
         const defaults = await buildImage(source, { ...site, spend: allowance.spend });
         shelf.add(id, dir, { imageId: source.config, sizeBytes: allowance.spentBytes(), defaults });
       }

@@ -44,7 +44,8 @@ function decompressorFor(head: Buffer): Transform | undefined {
   if (magic.startsWith("1f8b")) return zlib.createGunzip();
   if (magic !== "28b52ffd") return undefined;
   const { createZstdDecompress } = zlib as { createZstdDecompress?: () => Transform };
-  if (!createZstdDecompress) throw badImage("it is compressed with zstd, which needs the server on Node 22.15 or later");
+  if (!createZstdDecompress)
+    throw badImage("it is compressed with zstd, which needs the server on Node 22.15 or later");
   return createZstdDecompress();
 }
 

@@ -61,6 +61,18 @@ export class Snapshots {
     return readdirSync(this.parent).map((name) => name.replace(DRAFT, ""));
   }
 
+  /** What the finished ones rest on. Undefined for one that cannot be read. */
+  imageDirs(): (string | undefined)[] {
+    const finished = readdirSync(this.parent).filter((name) => !name.endsWith(DRAFT));
+    return finished.map((id) => {
+      try {
+        return lineageOf(this.dirOf(id)).imageDir;
+      } catch {
+        return undefined;
+      }
+    });
+  }
+
   /** It appears whole or not at all. */
   async make(id: string, toKeep: boolean, fill: (dir: string) => Promise<Lineage>) {
     const [dir, draft] = [this.dirOf(id), this.dirOf(id + DRAFT)];
