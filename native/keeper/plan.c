@@ -24,7 +24,7 @@
 #define GATE_FD 9
 
 static char *groups[MAX_GROUPS];
-static int group_count, guest_namespace;
+static int group_count, started_count, guest_namespace;
 
 static void mount_path(const char *source, const char *target, const char *type, unsigned long flags, const char *data) {
   if (mount(source, target, type, flags, data)) fail("mount", target);
@@ -69,7 +69,7 @@ static void confine(void) {
   close(GATE_FD);
 }
 
-static void run_program(char **argv, bool confined) {
+static pid_t start_program(char **argv, bool confined) {
   pid_t pid = fork();
   if (pid == 0) {
     sigset_t none;
@@ -79,10 +79,16 @@ static void run_program(char **argv, bool confined) {
     execvp(argv[0], argv);
     fail("run", argv[0]);
   }
+  if (pid < 0) fail("run", argv[0]);
+  return pid;
+}
+
+// With -1, any of those that were started.
+static void finish_program(pid_t pid, const char *name) {
   int status;
-  if (pid < 0 || waitpid(pid, &status, 0) < 0) fail("run", argv[0]);
+  if (waitpid(pid, &status, 0) < 0) fail("run", name);
   errno = 0;
-  if (status) fail("get past", argv[0]);
+  if (status) fail("get past", name);
 }
 
 static _Noreturn void wait_for(const char *pid_path) {
@@ -95,9 +101,13 @@ static _Noreturn void wait_for(const char *pid_path) {
 
 static void run_step(char **words, int count) {
 #define IS(name, least_arguments) (!strcmp(words[0], name) && count > least_arguments)
-  if (IS("run", 1)) run_program(words + 1, false);
-  else if (IS("run-confined", 1)) run_program(words + 1, true);
-  else if (IS("enter-gate", 0)) enter_network(GATE_FD);
+  if (IS("run", 1)) finish_program(start_program(words + 1, false), words[1]);
+  else if (IS("start", 1)) start_program(words + 1, false), started_count++;
+  else if (IS("run-confined", 1)) {
+    // No guest runs before all that was started has succeeded.
+    for (; started_count > 0; started_count--) finish_program(-1, "a step that ran beside the others");
+    finish_program(start_program(words + 1, true), words[1]);
+  } else if (IS("enter-gate", 0)) enter_network(GATE_FD);
   else if (IS("leave-gate", 0)) enter_network(guest_namespace);
   else if (IS("cgroup", 1) && group_count < MAX_GROUPS) groups[group_count++] = words[1];
   else if (IS("mount", 3)) mount_path(words[1], words[2], words[1], MS_NOSUID | MS_NODEV, words[3]);

@@ -44,7 +44,7 @@ table ip gate {
     tcp flags syn limit rate over 1000/second burst 2000 packets drop
     meta l4proto udp limit rate over 1000/second burst 2000 packets drop
     ip daddr ${GATE_ADDRESS} tcp dport ${LINK_PORT} accept
-    iif gate meta l4proto tcp tproxy to ${RELAY_ADDRESS}:${RELAY_PORT}
+    iifname "gate" meta l4proto tcp tproxy to ${RELAY_ADDRESS}:${RELAY_PORT}
   }
 }
 `;
@@ -54,6 +54,10 @@ export function networkSteps(dir: string): Step[] {
   writeFileSync(join(dir, "gate.ip"), GATE_SIDE);
   writeFileSync(join(dir, "gate.nft"), GATE_RULES);
   return [
+    ["enter-gate"],
+    // These programs mostly wait for the kernel, so they run beside the later steps.
+    ["start", "nft", "-f", "gate.nft"],
+    ["leave-gate"],
     ["write", "/proc/sys/net/ipv6/conf/default/disable_ipv6", "1"],
     ["run", "ip", "-batch", "guest.ip"],
     ["enter-gate"],
@@ -62,8 +66,7 @@ export function networkSteps(dir: string): Step[] {
     ["write", "/proc/sys/net/ipv4/icmp_ratelimit", "0"],
     ["write", "/proc/sys/net/ipv4/icmp_echo_ignore_all", "1"],
     ["write", "/proc/sys/net/ipv6/conf/all/disable_ipv6", "1"],
-    ["run", "ip", "-batch", "gate.ip"],
-    ["run", "nft", "-f", "gate.nft"],
+    ["start", "ip", "-batch", "gate.ip"],
     ["leave-gate"],
   ];
 }

@@ -21,6 +21,7 @@ import { Pool } from "./pool.ts";
 import type { BoxSettings, WorkerSettings } from "./settings.ts";
 import { measureSpace } from "./space/measure.ts";
 import { type Origin, Snapshots } from "./state/snapshots.ts";
+import { emptyTrash } from "./state/trash.ts";
 import { unloadPaused } from "./state/unloading.ts";
 import { makeTrustLayer } from "./trust-layer.ts";
 import { Volumes } from "./volumes.ts";
@@ -86,6 +87,7 @@ export class Worker {
   /** Takes over the sandboxes of the last server, frozen, and removes whatever else it left. */
   static async start(settings: WorkerSettings): Promise<Worker> {
     const worker = new Worker(settings, await Gates.start(settings.home, settings.gate));
+    emptyTrash(settings.home);
     await worker.#recover();
     worker.#pool.fillAfter(0);
     return worker;

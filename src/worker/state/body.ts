@@ -12,6 +12,7 @@ import { checkImage, imageBytes, linkImage, MEMORY_DIR, MEMORY_DRAFT, sealImage 
 import { copyStandIns, lineageOf, type Origin, unpack } from "./snapshots.ts";
 import { Standstill } from "./standstill.ts";
 import { copyDisk, saveFailure, syncToDisk } from "./tools.ts";
+import { discard } from "./trash.ts";
 
 const ROLLBACK_DRAFT = "rollback.new";
 
@@ -106,7 +107,7 @@ export class Body {
       const restored = this.hasSavedMemory ? await this.#restore() : undefined;
       const run = restored instanceof Run ? restored : await this.#boot(this.#newRuntime(), isFirst ? "new" : "files");
       this.change({ booted: true, needsSystemReset: false });
-      this.#delete(MEMORY_DIR);
+      if (restored) discard(this.#settings.home, this.#path(MEMORY_DIR));
       if (typeof restored === "string") this.change({ crashes: this.record.crashes + 1, lastCrash: restored });
       return this.#attend(run);
     });

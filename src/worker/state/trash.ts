@@ -1,0 +1,25 @@
+/** Freeing a large memory image takes long enough to hold up every other call, so only its name goes at once. */
+import { randomUUID } from "node:crypto";
+import { mkdirSync, renameSync, rmSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+
+const FOLDER = "trash";
+const WHOLE = { recursive: true, force: true };
+
+/** Of what the last server left. */
+export function emptyTrash(home: string): void {
+  rmSync(join(home, FOLDER), WHOLE);
+  mkdirSync(join(home, FOLDER), { mode: 0o700 });
+}
+
+export function discard(home: string, path: string): void {
+  const trashed = join(home, FOLDER, randomUUID());
+  try {
+    renameSync(path, trashed);
+    rm(trashed, WHOLE).catch(() => {});
+  } catch {
+    // A full disk may have no room for the new name.
+    rmSync(path, WHOLE);
+  }
+}
