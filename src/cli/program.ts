@@ -129,6 +129,9 @@ export function buildProgram(invocation: Invocation): Command {
   addStateCommands(program, exitWith);
   addVolumeCommands(program);
 
+  program.commandsGroup("Images:");
+  addImageCommands(program);
+
   program.commandsGroup("Network and secrets:");
   add("network <id> [rules]", "show a sandbox's network, or replace it as --network would", denyFlag, jsonFlag).action(
     async (id, rules, flags) => (await network()).network(id, { ...flags, network: rules && commaList(rules) }),

@@ -1,4 +1,4 @@
-import { readdirSync, writeFileSync } from "node:fs";
+import { readdirSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { expect, onTestFinished, test } from "vitest";
@@ -85,7 +85,7 @@ test("a private musl image runs, pauses, forks, and outlives its name", async ()
   expect(await sh(copy, "cat /tmp/memory version")).toBe("kept\none");
   await copy.close();
   expect(onDisk()).toHaveLength(1);
-  await client.snapshots.delete(snapshotId);
+  await client.snapshots.remove(snapshotId);
   await expect.poll(onDisk).toEqual([]);
 }, 60_000);
 
@@ -131,6 +131,29 @@ test("the host follows none of an image's links", async () => {
   const bundle = await sh(box, "echo $(</etc/ssl/certs/ca-certificates.crt)");
   expect(bundle).not.toContain(String(lab.certificates.selfSigned.cert).split("\n")[1]);
 });
+
+test("an image's own home is copied, links as links, and its /bin may be a link", async () => {
+  const home = [link("bin", "usr/bin"), { name: "home/user/note", content: "mine" }, link("home/user/out", folder)];
+  const client = await newClient();
+  const { name } = await client.images.load(await (await makeImage([home])).dockerArchive("images.lab.test/home:1"));
+  const box = await create(client, { image: name });
+  expect(await sh(box, "/bin/sh -c 'echo $(<note)' && [ -L out ] && [ ! -e out ] && [ -O note ]")).toBe("mine");
+  expect(statSync(folder).uid).toBe(0);
+});
+
+test("a backup is imported by a key that has its image", async () => {
+  const archive = await (await makeImage([version("backed")])).dockerArchive("images.lab.test/backed:1");
+  const [from, to] = [await newClient(), await newClient()];
+  const box = await create(from, { image: (await from.images.load(archive)).name });
+  await sh(box, "echo kept > /tmp/memory");
+  const file = join(folder, "backup");
+  const bringIn = async () => owner().snapshots.import(file, { key: (await to.account()).keyName });
+  await from.snapshots.export((await box.snapshot()).snapshotId, file);
+  expect(await codeOf(bringIn())).toBe("image_not_found");
+  await to.images.load(archive);
+  const copy = await create(to, { snapshot: (await bringIn()).snapshotId });
+  expect(await sh(copy, "echo $(</tmp/memory) $(</app/version)")).toBe("kept backed");
+}, 60_000);
 
 test("a login goes to a token service only if it names it, and a token follows no redirect", async () => {
   const seen = await standIn(await makeImage([version("token")]), ({ url, headers }, response) => {
@@ -190,3 +213,9 @@ test("wrong digests, borrowed layers, bombs and rubbish are refused and leave no
   expect(await codeOf(images.pull("hub.lab.test/../App"))).toBe("invalid_request");
   expect([onDisk(), onDisk("drafts")]).toEqual([before, []]);
 });
+
+test("all images together have a limit", async () => {
+  await server.restart({ CORRAL_IMAGES_MAX_TOTAL_MIB: "5" });
+  const archive = await (await makeImage([version("more")])).dockerArchive("images.lab.test/more:1");
+  await expect((await newClient()).images.load(archive)).rejects.toThrow("images.max_total_mib");
+}, 60_000);

@@ -76,7 +76,7 @@ export function useRegistry(folder: string, port: number) {
     child.stdout.on("data", (text) => (registry.log += text));
     await until(() => fetch(`http://${host}/v2/`).catch(() => false), "the registry", 10_000);
   });
-  afterAll(async () => void (child.kill() && (await once(child, "exit"))));
+  afterAll(async () => void (child?.kill() && (await once(child, "exit"))));
 
   async function push(repository: string, tag: string, image) {
     const send = async (method, url, body = undefined, type = "application/octet-stream") => {

@@ -4,7 +4,7 @@ import { createWriteStream } from "node:fs";
 import { pipeline as connect, Readable, type Transform } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import zlib from "node:zlib";
-import { extract, type Headers } from "tar-stream";
+import { extract, type Header } from "tar-stream";
 import type { Bytes } from "../../contract/computer.ts";
 import { badImage, type Spend } from "./failures.ts";
 
@@ -74,13 +74,13 @@ export async function* decompressed(bytes: Bytes): AsyncGenerator<Uint8Array> {
 }
 
 /** Nothing is still being read or written when this settles. */
-export async function forEachEntry(tar: Bytes, take: (header: Headers, body: Bytes) => Promise<void>): Promise<void> {
+export async function forEachEntry(tar: Bytes, take: (header: Header, body: Bytes) => Promise<void>): Promise<void> {
   const entries = extract();
   const feeding = pipeline(Readable.from(tar), entries);
   feeding.catch(() => {});
   for await (const entry of entries) {
     // The parser gives a folder no body, and never ends the one that a folder claims to have.
-    await take(entry.header, entry.header.type === "directory" ? [] : entry);
+    await take(entry.header, entry.header.type === "directory" ? [] : (entry as Bytes));
     entry.resume();
   }
   await feeding;

@@ -5,7 +5,7 @@
 import { chmodSync, lchownSync, linkSync, lutimesSync, readdirSync, symlinkSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { basename, dirname, join, normalize } from "node:path/posix";
-import type { Headers } from "tar-stream";
+import type { Header } from "tar-stream";
 import type { Bytes } from "../../contract/computer.ts";
 import { badImage, type Spend } from "./failures.ts";
 import { decompressed, forEachEntry, Tally } from "./streams.ts";
@@ -27,7 +27,7 @@ function placeOf(root: string, name: string): string {
   return join(resolveInside(root, dirname(path)), basename(path));
 }
 
-function setAttributes(path: string, { type, uid, gid, mode = 0o644, mtime }: Headers): void {
+function setAttributes(path: string, { type, uid, gid, mode = 0o644, mtime }: Header): void {
   lchownSync(path, validId(uid), validId(gid));
   // No set-uid program is ever put on the host. gVisor ignores those bits anyway.
   if (type !== "symlink") chmodSync(path, mode & 0o1777);
@@ -52,7 +52,7 @@ export async function unpackLayer(root: string, layer: Bytes, spend: Spend): Pro
     for (const name of readdirSync(folder)) await hide(join(folder, name));
   }
 
-  async function take(header: Headers, body: Bytes): Promise<void> {
+  async function take(header: Header, body: Bytes): Promise<void> {
     spend(ENTRY_BYTES);
     if (fresh.size > MAX_ENTRIES) throw badImage(`a layer has more than ${MAX_ENTRIES} files`);
     const path = placeOf(root, header.name);
@@ -83,9 +83,13 @@ export async function unpackLayer(root: string, layer: Bytes, spend: Spend): Pro
       case "link":
         // Linux links to a symbolic link itself, not to what it names.
         return linkSync(placeOf(root, header.linkname ?? ""), path);
-      default:
-        // Devices and pipes are left out: the guest has a /dev of its own.
+      case "block-device":
+      case "character-device":
+      case "fifo":
+        // Left out: the guest has a /dev of its own.
         return;
+      default:
+        throw badImage("a layer has a kind of entry that OCI does not allow, such as a sparse file");
     }
     setAttributes(path, header);
   }
