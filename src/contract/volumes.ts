@@ -61,6 +61,9 @@ export interface Attachment {
 export interface VolumeStore {
   /** It appears whole or not at all. */
   make(id: string, sizeMib: number): Promise<void>;
+  /** Notes beside its files that it has been recorded, and so may hold data. */
+  keep(id: string): void;
+  isKept(id: string): boolean;
   remove(id: string): Promise<void>;
   /** Unfinished ones too. */
   ids(): string[];

@@ -80,7 +80,11 @@ function planCreation(context: Context, key: Key, { name, size_mib }: VolumeRequ
       await tick(context, tx, volume);
       return { data: await describe(tx, volume) };
     },
-    follow: () => context.store.flush().finally(forget),
+    follow: () =>
+      context.store
+        .flush()
+        .then(() => provider.volumes.keep(id))
+        .finally(forget),
     undo: () => provider.volumes.remove(id).finally(forget),
   };
 }
@@ -146,11 +150,12 @@ export async function attendToVolumes(context: Context, dueIds: string[]): Promi
   }
 }
 
-/** Removes the files of those that a dead server left unrecorded. */
+/** Removes those that a dead server left unfinished. One that only the database has forgotten keeps its files. */
 export async function sweepVolumes(context: Context): Promise<void> {
   const { volumes } = serviceOf(context, service).provider;
   for (const id of volumes.ids()) {
-    const isWanted = context.unrecorded.has(id) || (await findVolumes(context.store.db, { id })).length > 0;
-    if (!isWanted) await volumes.remove(id);
+    if (context.unrecorded.has(id) || volumes.isKept(id)) continue;
+    if ((await findVolumes(context.store.db, { id })).length > 0) volumes.keep(id);
+    else await volumes.remove(id);
   }
 }

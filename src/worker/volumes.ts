@@ -1,5 +1,5 @@
 /** Volumes on this machine, format `ext4-volume-1`: a folder each, with a preallocated ext4 file that holds `data`. */
-import { chownSync, mkdirSync, readdirSync, rmSync } from "node:fs";
+import { chownSync, existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { CorralError, messageOf } from "../contract/errors.ts";
@@ -10,6 +10,7 @@ import type { Step } from "./keeper.ts";
 import { runTool, syncToDisk } from "./state/tools.ts";
 
 const FILE = "ext4-volume-1.img";
+const KEPT = "kept";
 const USER_ID = 1000;
 
 export type MountedVolume = Pick<Attachment, "path" | "readOnly"> & { file: string };
@@ -67,7 +68,17 @@ export class Volumes implements VolumeStore {
     }
   }
 
-  remove(id: string): Promise<void> {
-    return rm(join(this.#parent, id), { recursive: true, force: true });
+  keep(id: string): void {
+    if (!this.isKept(id) && existsSync(join(this.#parent, id))) writeFileSync(join(this.#parent, id, KEPT), "");
+  }
+
+  isKept(id: string): boolean {
+    return existsSync(join(this.#parent, id, KEPT));
+  }
+
+  async remove(id: string): Promise<void> {
+    // First, so that the sweep finishes a removal that was cut short.
+    rmSync(join(this.#parent, id, KEPT), { force: true });
+    await rm(join(this.#parent, id), { recursive: true, force: true });
   }
 }

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readdirSync } from "node:fs";
+import { mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { overHttp } from "../mcp/support.ts";
@@ -63,7 +63,7 @@ test("it stays mounted through a save, a reboot and a rollback, and is no part o
 
 test("a reader can mount one whose journal was left unfinished", async () => {
   const { volume_id } = await make("dirty");
-  const file = join(folder(), volume_id, readdirSync(join(folder(), volume_id))[0]);
+  const file = join(folder(), volume_id, "ext4-volume-1.img");
   execFileSync("debugfs", ["-w", "-R", "feature needs_recovery", file], { stdio: "ignore" });
   const box = await api.sandbox({ volumes: [{ name: "dirty", read_only: true }] });
   expect(await box.sh("stat -c %U /mnt/dirty")).toBe("user");
@@ -118,4 +118,14 @@ test("an agent keeps files on one over MCP", async () => {
   );
   await box.data("close_sandbox");
   await agent.data("volumes", { action: "delete", name: "notes" });
+});
+
+test("the files of one that the database does not know are kept", async () => {
+  const { volume_id } = await make("forgotten");
+  renameSync(join(folder(), volume_id), join(folder(), "vol_forgotten"));
+  mkdirSync(join(folder(), "vol_unfinished"));
+  await server.restart();
+  await until(() => !readdirSync(folder()).includes("vol_unfinished"), "the sweep");
+  expect(readdirSync(folder())).toContain("vol_forgotten");
+  rmSync(join(folder(), "vol_forgotten"), { recursive: true });
 });
