@@ -38,8 +38,13 @@ export class Volumes implements VolumeStore {
     mkdirSync(parent, { recursive: true, mode: 0o700 });
   }
 
-  mountOf({ id, path, readOnly }: Attachment): MountedVolume {
-    return { file: join(this.#parent, id, FILE), path, readOnly };
+  mountOf({ id, name, path, readOnly }: Attachment): MountedVolume {
+    const file = join(this.#parent, id, FILE);
+    if (!existsSync(file)) {
+      const message = `The files of the volume ${name} are no longer on the server. Delete it, and create it again.`;
+      throw new CorralError("volume_not_found", message);
+    }
+    return { file, path, readOnly };
   }
 
   ids(): string[] {

@@ -129,3 +129,9 @@ test("the files of one that the database does not know are kept", async () => {
   expect(readdirSync(folder())).toContain("vol_forgotten");
   rmSync(join(folder(), "vol_forgotten"), { recursive: true });
 });
+
+test("one whose files have gone says so, and can be deleted", async () => {
+  rmSync(join(folder(), (await make("hollow")).volume_id), { recursive: true });
+  expect(await refusal([{ name: "hollow" }])).toBe("volume_not_found");
+  await api.ok("DELETE", "/volumes/hollow");
+});
