@@ -5,12 +5,14 @@ import { join } from "node:path";
 import { CorralError, messageOf } from "../contract/errors.ts";
 import { MIB } from "../contract/units.ts";
 import type { Attachment, VolumeStore } from "../contract/volumes.ts";
-import { formatCommand } from "./disk.ts";
+import { DISK_MOUNT, formatCommand, HOME_MOUNT, ROOT_MOUNT } from "./disk.ts";
 import type { Step } from "./keeper.ts";
+import { MEMORY_DIR } from "./state/memory-image.ts";
 import { runTool, syncToDisk } from "./state/tools.ts";
 
 const FILE = "ext4-volume-1.img";
 const KEPT = "kept";
+const HOME = "/home/user/";
 const USER_ID = 1000;
 
 export type MountedVolume = Pick<Attachment, "path" | "readOnly"> & { file: string };
@@ -18,10 +20,32 @@ export type MountedVolume = Pick<Attachment, "path" | "readOnly"> & { file: stri
 /** In the sandbox's folder. The guest sees `data`, and so not ext4's `lost+found`. */
 export const volumeSource = (index: number): string => `volume-${index}/data`;
 
+/**
+ * Renames a file or link that the guest has put on the way to a mount point. A file would fail every boot, and a link
+ * could put the volume over the system. This runs as the host's root while no guest does, and never follows a link.
+ * The image's own files are left, and so is a link that a saved memory may know of.
+ */
+const CLEAR_THE_WAY = `seen=$0 own=$1 IFS=/
+for part in $2; do
+  seen=$seen/$part own=$own/$part
+  if [ ! -L "$seen" ] && [ -d "$seen" ]; then continue; fi
+  if [ -L "$seen" ] && [ -d ${MEMORY_DIR} ]; then break; fi
+  if [ -L "$own" ] || [ -e "$own" ]; then mv -T --backup=numbered "$seen" "$seen.moved" 2>/dev/null; fi
+  break
+done; true`;
+
+function clearTheWay(path: string): Step {
+  const walk = path.startsWith(HOME)
+    ? [HOME_MOUNT, HOME_MOUNT, path.slice(HOME.length)]
+    : [ROOT_MOUNT, `${DISK_MOUNT}/upper`, path.slice(1)];
+  return ["run", "sh", "-c", CLEAR_THE_WAY, ...walk];
+}
+
 export function volumeSteps(volumes: MountedVolume[]): Step[] {
   // A reader cannot replay the journal that a loss of power has left. If the lock is taken, there is none to replay.
   const replay = 'flock -n "$0" e2fsck -p -E journal_only "$0" >/dev/null; true';
-  return volumes.flatMap(({ file, readOnly }, index) => [
+  return volumes.flatMap(({ file, path, readOnly }, index) => [
+    clearTheWay(path),
     ["mkdir", `volume-${index}`],
     ...(readOnly ? [["run", "sh", "-c", replay, file]] : []),
     [readOnly ? "read-only-disk" : "disk", file, `volume-${index}`, "noinit_itable,errors=remount-ro"],

@@ -135,3 +135,19 @@ test("one whose files have gone says so, and can be deleted", async () => {
   expect(await refusal([{ name: "hollow" }])).toBe("volume_not_found");
   await api.ok("DELETE", "/volumes/hollow");
 });
+
+test("a file or link that is put in a mount point's way is moved aside at the next boot", async () => {
+  await Promise.all([make("filed"), make("linked")]);
+  const volumes = [
+    { name: "filed", path: "/home/user/p/v" },
+    { name: "linked", path: "/srv/p/v" },
+  ];
+  const box = await api.sandbox({ volumes });
+  await box.sh("echo one > p/v/note; echo two > /srv/p/v/note; mv p q; echo three > p");
+  await box.sh("sudo sh -ec 'cd /srv; mv p q; mkdir p; ln -s /usr p/v'");
+  await act(box, "stop");
+  await act(box, "start");
+  expect(await box.sh("echo $(cat p/v/note /srv/p/v/note p.moved; readlink /srv/p/v.moved)")).toBe(
+    "one two three /usr",
+  );
+});
