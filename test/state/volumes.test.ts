@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { cliWith } from "../cli/support.ts";
 import { overHttp } from "../mcp/support.ts";
 import { Api, Box } from "../support/api.ts";
 import { until, useServer } from "../support/server.ts";
@@ -150,4 +151,11 @@ test("a file or link that is put in a mount point's way is moved aside at the ne
   expect(await box.sh("echo $(cat p/v/note /srv/p/v/note p.moved; readlink /srv/p/v.moved)")).toBe(
     "one two three /usr",
   );
+});
+
+test("the command line removes another key's volume by its id, never by its name", async () => {
+  const { volume_id } = await make("owned", owner);
+  const { corral } = cliWith(() => ({ CORRAL_HOME: server.home }));
+  expect((await corral(["volumes", "remove", "owned"])).stderr).toContain("no volume owned");
+  expect((await corral(["volumes", "remove", volume_id])).code).toBe(0);
 });

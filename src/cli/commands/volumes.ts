@@ -22,7 +22,8 @@ export async function list({ key, json }: JsonFlag & { key?: string }): Promise<
 
 export async function remove(reference: string, { json }: JsonFlag): Promise<void> {
   const removed = await new Corral().volumes.remove(reference).catch((error: unknown) => {
-    if (!hasCode(error, "volume_not_found")) throw error;
+    // Only an id reaches another key's volume. A name would find one that the list does not show.
+    if (!hasCode(error, "volume_not_found") || !reference.startsWith("vol_")) throw error;
     return new Corral({ owner: true }).volumes.remove(reference);
   });
   if (json) return printJson(snakeKeys(removed));
