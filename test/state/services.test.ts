@@ -114,3 +114,11 @@ corral service list $id | cut -c1-4; corral service remove $id one`);
   await box.data("keep_running", { action: "remove", name: "two" });
   expect(await box.sh("sleep 0.2; pgrep -cx sleep; true")).toBe("0\n");
 });
+
+test("a bad replacement brings back even a service that is never restarted", async () => {
+  const box = await api.sandbox();
+  await put(box, "counter", { ...COUNTER, restart: "never" });
+  await expectStarts(box, 1);
+  await api.call("PUT", `${box.path}/services/counter`, { command: "true", cwd: "missing" });
+  await expectStarts(box, 2);
+});

@@ -52,6 +52,8 @@ export class Supervisor implements Services {
       this.#swap(old, service);
       // If it cannot even be started, the one that it was to replace comes back.
       await this.#launch(service, 0).catch((error: unknown) => {
+        // With no process, its end is not taken for an exit that its policy leaves at that.
+        if (old && !old.isOver) old.processId = newProcessId();
         this.#swap(service, old);
         throw error;
       });
