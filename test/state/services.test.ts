@@ -122,3 +122,12 @@ test("a bad replacement brings back even a service that is never restarted", asy
   await api.call("PUT", `${box.path}/services/counter`, { command: "true", cwd: "missing" });
   await expectStarts(box, 2);
 });
+
+test("a health check that cannot be started counts as a failure", async () => {
+  const box = await api.sandbox();
+  await box.sh("mkdir app");
+  await put(box, "web", { command: "sleep 600", cwd: "app", health_command: "true", health_interval_ms: 1000 });
+  await reaches(box, "web", ({ state }) => state === "running");
+  await box.sh("rmdir app");
+  await reaches(box, "web", ({ state }) => state !== "running");
+});

@@ -9,6 +9,8 @@ import { type GuestCommands, newProcessId } from "./commands.ts";
 const TICK_MS = 500;
 const FAILED_CHECKS = 3;
 const MAX_DELAY_MS = 30_000;
+/** Why a command cannot start, where the fault is not the whole sandbox's. */
+const UNSTARTABLE = ["file_not_found", "not_a_directory", "permission_denied", "unknown_user"] as const;
 const NEVER = new AbortController().signal;
 
 /** What is known of a service's latest run. A new server finds it out again. */
@@ -144,9 +146,15 @@ export class Supervisor implements Services {
     watch.checkAtMs = Number.POSITIVE_INFINITY;
     const check = { ...launch, command: health.command, timeoutMs: health.intervalMs, maxOutputBytes: 0 };
     const isInGrace = !watch.hasPassed && Date.now() - watch.sinceMs < health.graceMs;
-    const { status } = await this.#premises.commands.run(check, NEVER).finally(() => {
-      watch.checkAtMs = Date.now() + (isInGrace ? TICK_MS : health.intervalMs);
-    });
+    const { status } = await this.#premises.commands
+      .run(check, NEVER)
+      .catch((error: unknown) => {
+        if (!UNSTARTABLE.some((code) => hasCode(error, code))) throw error;
+        return { status: { exit_code: 126, reason: null } };
+      })
+      .finally(() => {
+        watch.checkAtMs = Date.now() + (isInGrace ? TICK_MS : health.intervalMs);
+      });
     if (status.exit_code === 0) Object.assign(watch, { hasPassed: true, failedChecks: 0 });
     else if (!isInGrace && !status.reason?.startsWith("sandbox_")) watch.failedChecks++;
     if (watch.failedChecks >= FAILED_CHECKS && watch === this.#watchOf(service)) await this.#kill(service);
