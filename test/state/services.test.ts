@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
+import { CorralError } from "../../src/contract/errors.ts";
+import { Supervisor } from "../../src/worker/guest/supervisor.ts";
 import { cliWith } from "../cli/support.ts";
 import { overHttp } from "../mcp/support.ts";
 import { Api, Box } from "../support/api.ts";
@@ -130,4 +132,14 @@ test("a health check that cannot be started counts as a failure", async () => {
   await reaches(box, "web", ({ state }) => state === "running");
   await box.sh("rmdir app");
   await reaches(box, "web", ({ state }) => state !== "running");
+});
+
+test("a sandbox that cannot boot is not tried again at every tick", async () => {
+  const list = vi.fn().mockRejectedValue(new CorralError("sandbox_unavailable", "The sandbox could not boot."));
+  const premises = { commands: { list }, services: () => [{ isOver: false }], save() {}, mayRun: () => true };
+  const supervisor = new Supervisor(premises as never);
+  supervisor.begin();
+  await sleep(1800);
+  supervisor.rest();
+  expect(list).toHaveBeenCalledOnce();
 });

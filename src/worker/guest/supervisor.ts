@@ -38,6 +38,7 @@ export class Supervisor implements Services {
   readonly #turns = pLimit(1);
   readonly #watches = new WeakMap<KeptService, Watch>();
   #timer: NodeJS.Timeout | undefined;
+  #retryAtMs = 0;
 
   constructor(premises: Premises) {
     this.#premises = premises;
@@ -82,10 +83,14 @@ export class Supervisor implements Services {
   }
 
   begin(): void {
+    this.#retryAtMs = 0;
     if (this.#premises.services().every(({ isOver }) => isOver)) return;
     this.#timer ??= setInterval(() => {
-      // A failure means that the sandbox is paused, crashed or busy, and the next tick tries again.
-      if (this.#turns.activeCount === 0 && this.#premises.mayRun()) this.#turns(() => this.#tend()).catch(() => {});
+      if (this.#turns.activeCount > 0 || Date.now() < this.#retryAtMs || !this.#premises.mayRun()) return;
+      // After a pause or a crash the next tick tries again. A boot that fails costs the host too much for that.
+      this.#turns(() => this.#tend()).catch((error: unknown) => {
+        if (hasCode(error, "sandbox_unavailable")) this.#retryAtMs = Date.now() + MAX_DELAY_MS;
+      });
     }, TICK_MS).unref();
   }
 
