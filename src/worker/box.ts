@@ -290,7 +290,7 @@ export class Box {
   #attend(run: Run): void {
     run.gate = this.#gate;
     this.#isIdle = false;
-    this.computer.services.begin();
+    if (!this.#refusal) this.computer.services.begin();
     // A renewal may have crossed the end of the old lease, and a save may outlast its own.
     run.keeper.onFreeze(() => (this.body.isSaving ? this.#enforce() : this.#applyFreezer()));
     this.#enforce();
