@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
+import { CorralError } from "../../src/contract/errors.ts";
+import { Supervisor } from "../../src/worker/guest/supervisor.ts";
 import { cliWith } from "../cli/support.ts";
 import { overHttp } from "../mcp/support.ts";
 import { Api, Box } from "../support/api.ts";
@@ -113,4 +115,31 @@ corral service list $id | cut -c1-4; corral service remove $id one`);
   expect(await box.data("keep_running", { action: "list" })).toMatchObject({ services: [{ name: "two" }] });
   await box.data("keep_running", { action: "remove", name: "two" });
   expect(await box.sh("sleep 0.2; pgrep -cx sleep; true")).toBe("0\n");
+});
+
+test("a bad replacement brings back even a service that is never restarted", async () => {
+  const box = await api.sandbox();
+  await put(box, "counter", { ...COUNTER, restart: "never" });
+  await expectStarts(box, 1);
+  await api.call("PUT", `${box.path}/services/counter`, { command: "true", cwd: "missing" });
+  await expectStarts(box, 2);
+});
+
+test("a health check that cannot be started counts as a failure", async () => {
+  const box = await api.sandbox();
+  await box.sh("mkdir app");
+  await put(box, "web", { command: "sleep 600", cwd: "app", health_command: "true", health_interval_ms: 1000 });
+  await reaches(box, "web", ({ state }) => state === "running");
+  await box.sh("rmdir app");
+  await reaches(box, "web", ({ state }) => state !== "running");
+});
+
+test("a sandbox that cannot boot is not tried again at every tick", async () => {
+  const list = vi.fn().mockRejectedValue(new CorralError("sandbox_unavailable", "The sandbox could not boot."));
+  const premises = { commands: { list }, services: () => [{ isOver: false }], save() {}, mayRun: () => true };
+  const supervisor = new Supervisor(premises as never);
+  supervisor.begin();
+  await sleep(1800);
+  supervisor.rest();
+  expect(list).toHaveBeenCalledOnce();
 });

@@ -1,7 +1,8 @@
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readdirSync } from "node:fs";
+import { mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { cliWith } from "../cli/support.ts";
 import { overHttp } from "../mcp/support.ts";
 import { Api, Box } from "../support/api.ts";
 import { until, useServer } from "../support/server.ts";
@@ -63,7 +64,7 @@ test("it stays mounted through a save, a reboot and a rollback, and is no part o
 
 test("a reader can mount one whose journal was left unfinished", async () => {
   const { volume_id } = await make("dirty");
-  const file = join(folder(), volume_id, readdirSync(join(folder(), volume_id))[0]);
+  const file = join(folder(), volume_id, "ext4-volume-1.img");
   execFileSync("debugfs", ["-w", "-R", "feature needs_recovery", file], { stdio: "ignore" });
   const box = await api.sandbox({ volumes: [{ name: "dirty", read_only: true }] });
   expect(await box.sh("stat -c %U /mnt/dirty")).toBe("user");
@@ -118,4 +119,43 @@ test("an agent keeps files on one over MCP", async () => {
   );
   await box.data("close_sandbox");
   await agent.data("volumes", { action: "delete", name: "notes" });
+});
+
+test("the files of one that the database does not know are kept", async () => {
+  const { volume_id } = await make("forgotten");
+  renameSync(join(folder(), volume_id), join(folder(), "vol_forgotten"));
+  mkdirSync(join(folder(), "vol_unfinished"));
+  await server.restart();
+  await until(() => !readdirSync(folder()).includes("vol_unfinished"), "the sweep");
+  expect(readdirSync(folder())).toContain("vol_forgotten");
+  rmSync(join(folder(), "vol_forgotten"), { recursive: true });
+});
+
+test("one whose files have gone says so, and can be deleted", async () => {
+  rmSync(join(folder(), (await make("hollow")).volume_id), { recursive: true });
+  expect(await refusal([{ name: "hollow" }])).toBe("volume_not_found");
+  await api.ok("DELETE", "/volumes/hollow");
+});
+
+test("a file or link that is put in a mount point's way is moved aside at the next boot", async () => {
+  await Promise.all([make("filed"), make("linked")]);
+  const volumes = [
+    { name: "filed", path: "/home/user/p/v" },
+    { name: "linked", path: "/srv/p/v" },
+  ];
+  const box = await api.sandbox({ volumes });
+  await box.sh("echo one > p/v/note; echo two > /srv/p/v/note; mv p q; echo three > p");
+  await box.sh("sudo sh -ec 'cd /srv; mv p q; mkdir p; ln -s /usr p/v'");
+  await act(box, "stop");
+  await act(box, "start");
+  expect(await box.sh("echo $(cat p/v/note /srv/p/v/note p.moved; readlink /srv/p/v.moved)")).toBe(
+    "one two three /usr",
+  );
+});
+
+test("the command line removes another key's volume by its id, never by its name", async () => {
+  const { volume_id } = await make("owned", owner);
+  const { corral } = cliWith(() => ({ CORRAL_HOME: server.home }));
+  expect((await corral(["volumes", "remove", "owned"])).stderr).toContain("no volume owned");
+  expect((await corral(["volumes", "remove", volume_id])).code).toBe(0);
 });

@@ -9,6 +9,8 @@ import { type GuestCommands, newProcessId } from "./commands.ts";
 const TICK_MS = 500;
 const FAILED_CHECKS = 3;
 const MAX_DELAY_MS = 30_000;
+/** Why a command cannot start, where the fault is not the whole sandbox's. */
+const UNSTARTABLE = ["file_not_found", "not_a_directory", "permission_denied", "unknown_user"] as const;
 const NEVER = new AbortController().signal;
 
 /** What is known of a service's latest run. A new server finds it out again. */
@@ -36,6 +38,7 @@ export class Supervisor implements Services {
   readonly #turns = pLimit(1);
   readonly #watches = new WeakMap<KeptService, Watch>();
   #timer: NodeJS.Timeout | undefined;
+  #retryAtMs = 0;
 
   constructor(premises: Premises) {
     this.#premises = premises;
@@ -52,6 +55,8 @@ export class Supervisor implements Services {
       this.#swap(old, service);
       // If it cannot even be started, the one that it was to replace comes back.
       await this.#launch(service, 0).catch((error: unknown) => {
+        // With no process, its end is not taken for an exit that its policy leaves at that.
+        if (old && !old.isOver) old.processId = newProcessId();
         this.#swap(service, old);
         throw error;
       });
@@ -78,10 +83,14 @@ export class Supervisor implements Services {
   }
 
   begin(): void {
+    this.#retryAtMs = 0;
     if (this.#premises.services().every(({ isOver }) => isOver)) return;
     this.#timer ??= setInterval(() => {
-      // A failure means that the sandbox is paused, crashed or busy, and the next tick tries again.
-      if (this.#turns.activeCount === 0 && this.#premises.mayRun()) this.#turns(() => this.#tend()).catch(() => {});
+      if (this.#turns.activeCount > 0 || Date.now() < this.#retryAtMs || !this.#premises.mayRun()) return;
+      // After a pause or a crash the next tick tries again. A boot that fails costs the host too much for that.
+      this.#turns(() => this.#tend()).catch((error: unknown) => {
+        if (hasCode(error, "sandbox_unavailable")) this.#retryAtMs = Date.now() + MAX_DELAY_MS;
+      });
     }, TICK_MS).unref();
   }
 
@@ -142,9 +151,15 @@ export class Supervisor implements Services {
     watch.checkAtMs = Number.POSITIVE_INFINITY;
     const check = { ...launch, command: health.command, timeoutMs: health.intervalMs, maxOutputBytes: 0 };
     const isInGrace = !watch.hasPassed && Date.now() - watch.sinceMs < health.graceMs;
-    const { status } = await this.#premises.commands.run(check, NEVER).finally(() => {
-      watch.checkAtMs = Date.now() + (isInGrace ? TICK_MS : health.intervalMs);
-    });
+    const { status } = await this.#premises.commands
+      .run(check, NEVER)
+      .catch((error: unknown) => {
+        if (!UNSTARTABLE.some((code) => hasCode(error, code))) throw error;
+        return { status: { exit_code: 126, reason: null } };
+      })
+      .finally(() => {
+        watch.checkAtMs = Date.now() + (isInGrace ? TICK_MS : health.intervalMs);
+      });
     if (status.exit_code === 0) Object.assign(watch, { hasPassed: true, failedChecks: 0 });
     else if (!isInGrace && !status.reason?.startsWith("sandbox_")) watch.failedChecks++;
     if (watch.failedChecks >= FAILED_CHECKS && watch === this.#watchOf(service)) await this.#kill(service);
