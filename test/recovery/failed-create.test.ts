@@ -60,7 +60,7 @@ test.each([
   // Twice, since the first must also have given back its place.
   for (const id of ["a", "b"])
     await expect(
-      worker.create({ id, tenant: "key", template: "base", shape: { ...SHAPE, ...shape }, leaseMs: 1000 }),
+      worker.create({ id, tenant: "key", template: "base", shape: { ...SHAPE, ...shape }, leaseMs: 1000, volumes: [] }),
     ).rejects.toThrow(cause);
   await until(() => leftovers(home).length === 0, "a clean machine", 5000).catch(() => {});
   expect(leftovers(home)).toEqual([]);
