@@ -24,6 +24,8 @@ export interface Outcome {
   transaction_id?: string;
 }
 
+const FAR_BOUND = 10_000_000;
+
 export function describeTools(tools: Record<string, ToolDefinition>) {
   return Object.entries(tools).map(([name, { title, description, hints, input }]) => {
     const { $schema: _, ...schema } = z.toJSONSchema(input, {
@@ -32,7 +34,10 @@ export function describeTools(tools: Record<string, ToolDefinition>) {
       override({ jsonSchema }) {
         delete jsonSchema.pattern;
         delete jsonSchema.propertyNames;
-        if (jsonSchema.maximum === Number.MAX_SAFE_INTEGER) delete jsonSchema.maximum;
+        for (const bound of ["minLength", "maxLength", "minItems", "maxItems"]) delete jsonSchema[bound];
+        if (Number(jsonSchema.maximum) > FAR_BOUND) delete jsonSchema.maximum;
+        if (Number(jsonSchema.minimum) <= 1) delete jsonSchema.minimum;
+        if (jsonSchema.additionalProperties === false) delete jsonSchema.additionalProperties;
       },
     });
     return { name, title, description, annotations: hints, inputSchema: schema as { type: "object" } };

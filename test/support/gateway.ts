@@ -55,7 +55,7 @@ class ModelProvider {
   pause = (id) => this.lease(id, 0);
   stop = async () => {};
   load = async () => {};
-  volumes = { make: async () => {}, remove: async () => {}, ids: () => [] };
+  volumes = { make: async () => {}, keep() {}, isKept: () => false, remove: async () => {}, ids: () => [] };
   snapshots = new Set();
   snapshot = async (_id, { id }) => {
     this.snapshots.add(id);
