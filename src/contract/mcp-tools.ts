@@ -191,7 +191,7 @@ export const TOOLS = {
     }),
   },
   keep_running: {
-    title: "Keep a program running",
+    title: "Manage services",
     description:
       "start runs a server or worker under a name, and starts it again when it exits, fails its health command or the " +
       "sandbox boots. It keeps the sandbox awake and billed. list gives each one's process_id, for wait_command.",
@@ -206,9 +206,9 @@ export const TOOLS = {
     }),
   },
   set_sandbox_state: {
-    title: "Pause, resume or reset a sandbox",
+    title: "Pause or resume",
     description:
-      "pause keeps a sandbox's processes and files for days at almost no cost, and stop only its files; resume undoes " +
+      "pause keeps a sandbox's processes and files for days for little, and stop only its files; resume undoes " +
       "either. update_image resets the system and keeps the home. An idle sandbox sleeps and wakes by itself.",
     hints: CHANGES,
     input: z.strictObject({ sandbox_id, action: z.enum(["pause", "resume", "stop", "update_image"]) }),
