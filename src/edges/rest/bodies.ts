@@ -16,7 +16,8 @@ export async function* readBytes(incoming: IncomingMessage): AsyncGenerator<Buff
     throw new CorralError("unsupported", "Request bodies cannot be compressed. Send it without Content-Encoding.");
   }
   try {
-    yield* incoming.iterator({ destroyOnReturn: false });
+    // Not `yield*`: a reader's failure would reach the request and destroy it, and its connection would hang.
+    for await (const piece of incoming.iterator({ destroyOnReturn: false })) yield piece;
   } catch (cause) {
     throw new CorralError("upload_incomplete", "The connection closed before the body was whole. Send it again.", {
       cause,
