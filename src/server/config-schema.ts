@@ -182,6 +182,46 @@ export const ConfigSchema = z.strictObject({
       url: webUrl.optional(),
     })
     .prefault({}),
+  /** With a URL, the server is one replica of a cluster's API, and runs no sandboxes itself. */
+  database: z
+    .strictObject({
+      url: z
+        .string()
+        .regex(/^postgres(ql)?:\/\//, "must start with postgres://")
+        .optional(),
+      max_connections: z.int().min(2).max(1000).default(10),
+    })
+    .prefault({}),
+  cluster: z
+    .strictObject({
+      /** Holds the files that `corral cluster secrets` makes for this role. */
+      secrets_dir: absolutePath.default("/etc/corral/secrets"),
+      /** Each `HOST:PORT`. Without any, they are the pods that `worker_selector` finds. */
+      workers: z
+        .array(z.string().regex(/^\S+:\d+$/))
+        .max(10_000)
+        .default([]),
+      worker_selector: z.string().min(1).default("app.kubernetes.io/component=worker"),
+      worker_port: z.int().min(0).max(65_535).default(7080),
+      /** A worker's. Defaults to the host's name. */
+      node: z.string().min(1).optional(),
+      /** How long a worker that is told to stop waits for its sandboxes to be moved. */
+      drain_ms: z.int().min(0).max(DAY_MS).default(240_000),
+      /** How long a node may be out of reach before what is on it is given up. */
+      lost_after_ms: z.int().min(1000).default(DAY_MS),
+    })
+    .prefault({}),
+  s3: z
+    .strictObject({
+      url: webUrl.optional(),
+      bucket: z.string().min(3).default("corral"),
+      region: z.string().min(1).default("us-east-1"),
+      access_key: z.string().min(1).optional(),
+      secret: z.string().min(1).optional(),
+      /** Keep the base image there too, for the nodes of a later release. */
+      keep_assets: z.boolean().default(true),
+    })
+    .prefault({}),
   /** Defaults to `vault.key` in the home. */
   vault_key_path: absolutePath.optional(),
   webhook: z

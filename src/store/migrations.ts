@@ -158,6 +158,17 @@ create index if not exists calls_by_time on calls (created_at_ms);
 create index calls_refused on calls (id) where outcome = 'refused';
 create index calls_failed on calls (id) where outcome = 'failed'`;
 
+const CLUSTER = `
+alter table calls add column server_id text;
+create table placements (
+  id text primary key, node text, save text, is_saved integer not null, cut_off_at_ms bigint
+);
+create index placements_by_node on placements (node);
+create table images (
+  key_id text not null references keys (id), name text not null, layer_id text not null, image_id text not null,
+  size_bytes bigint not null, created_at_ms bigint not null, primary key (key_id, name)
+)`;
+
 function statements(script: string): Migration {
   return {
     async up(db: Kysely<unknown>) {
@@ -176,4 +187,5 @@ export const MIGRATIONS: Record<string, Migration> = {
   "0007-payments": statements(PAYMENTS),
   "0008-operations": statements(OPERATIONS),
   "0009-dashboard": statements(DASHBOARD),
+  "0010-cluster": statements(CLUSTER),
 };

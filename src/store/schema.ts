@@ -219,6 +219,8 @@ export interface CallRow {
   created_at_ms: number;
   duration_ms: number | null;
   payment_reference: string | null;
+  /** The server that carried it out, where several share the database. */
+  server_id?: string | null;
 }
 
 /** A credential that was accepted from a caller, or signed for a seller. Never the signature itself. */
@@ -321,6 +323,28 @@ export interface CallTotalRow extends Pick<CallRow, "action" | "charged_micros">
   count: number;
 }
 
+/** In a cluster, where a sandbox or a volume is. */
+export interface PlacementRow {
+  id: string;
+  node: string | null;
+  /** JSON: its last state in the bucket. */
+  save: string | null;
+  /** It has not changed since that. */
+  is_saved: 0 | 1;
+  /** When its node first could not be told to pause it. */
+  cut_off_at_ms: number | null;
+}
+
+/** In a cluster, the names that keys have given to images. */
+export interface ImageRow {
+  key_id: string;
+  name: string;
+  layer_id: string;
+  image_id: string;
+  size_bytes: number;
+  created_at_ms: number;
+}
+
 export interface Schema {
   keys: KeyRow;
   sign_ins: SignInRow;
@@ -346,4 +370,6 @@ export interface Schema {
   connections: ConnectionRow;
   events: EventRow;
   call_totals: CallTotalRow;
+  placements: PlacementRow;
+  images: ImageRow;
 }
