@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Command, Option } from "commander";
 import { packageRoot } from "../sdk/node/package-root.ts";
+import { addClusterCommands } from "./cluster-commands.ts";
 import { addEstimateCommand } from "./estimate-command.ts";
 import {
   amount,
@@ -188,6 +189,9 @@ export function buildProgram(invocation: Invocation): Command {
 
   program.commandsGroup("Operations:");
   addOperationCommands(program, exitWith);
+
+  program.commandsGroup("Clusters:");
+  addClusterCommands(program, exitWith);
 
   program.commandsGroup("This machine:");
   add("env", "print the local server's address and key as shell variables", jsonFlag)

@@ -22,9 +22,9 @@ export function addStateCommands(program: Command, exitWith: (code: number) => v
   retentionFlag(add("stop <id>", "stop a sandbox, keeping only its files")).action(async (id, flags) =>
     (await state()).stop(id, flags),
   );
-  termsFlags(add("resume <id>", "resume a paused sandbox, or start a stopped one").alias("start")).action(
-    async (id, flags) => (await state()).resume(id, flags),
-  );
+  termsFlags(add("resume <id>", "resume a paused sandbox, or start a stopped one").alias("start"))
+    .option("--restore", "if its node is lost, go back to its last save")
+    .action(async (id, flags) => (await state()).resume(id, flags));
   termsFlags(filesOnlyFlag(add("fork <id>", "copy a live sandbox, and print the new ids")))
     .option("--count <n>", "how many (default: 1)", wholeNumber)
     .action(async (id, flags) => (await state()).fork(id, flags));

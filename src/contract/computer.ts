@@ -149,6 +149,8 @@ export interface Meter {
   diskBytes: number;
 }
 
+export const NO_USE: Meter = { cpuUs: 0, awakeMs: 0, diskBytes: 0 };
+
 /** What a sandbox is using at one moment. */
 export interface Gauges extends Pick<Meter, "cpuUs" | "diskBytes"> {
   memoryBytes: number;
@@ -202,4 +204,8 @@ export interface Condition {
   saveFailure: string | null;
   /** What its tier says of itself. */
   note?: string | undefined;
+  /** These three are set in a cluster. Of one that is `cut_off` nothing else is known. */
+  node?: string | undefined;
+  place?: "bucket" | "cut_off" | undefined;
+  savedAtMs?: number | undefined;
 }

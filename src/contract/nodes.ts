@@ -70,6 +70,7 @@ export interface Save {
 
 export interface SandboxSave extends Save, Status, Pick<NodeReport, "processor"> {
   isolation: Isolation;
+  shape: Shape;
   volumeIds: string[];
 }
 
@@ -80,6 +81,9 @@ export interface Label {
 }
 
 export const snapshotKey = (snapshotId: string): string => `snapshots/${snapshotId}`;
+
+/** Not one of Corral's own, so it counts against a key's storage. */
+export const isStoredForTenant = (key: string): boolean => /^(layers|images)\//.test(key);
 
 /** `layerId` starts a sandbox on it, on any node. */
 export type SharedImage = ImageInfo & { layerId: string };

@@ -132,6 +132,8 @@ export const StateReason = z.enum([
   "key_revoked",
   "key_expired",
   "host_disk_full",
+  "moving",
+  "node_lost",
   "terminated",
   "expired",
   "create_failed",
@@ -172,6 +174,8 @@ export const SandboxInfo = z
       .nullable()
       .describe("The sandbox that it was forked from, or the snapshot that it was made from."),
     memory: z.enum(["resident", "on_disk", "none"]).describe("Only memory that is on the disk survives a reboot."),
+    node: z.string().nullable().describe("In a cluster, the node that has it. Null while it is only in the bucket."),
+    saved_at: timestamp.nullable().describe("In a cluster, its last save in the bucket, to which a restore goes back."),
     save_failure: z.string().nullable().describe("Why it is paused and still resident, if saving it has failed."),
     ended_at: timestamp.nullable(),
     max_cost_cents: cents.nullable().describe("A session's cap. Null where only the key's limit applies."),

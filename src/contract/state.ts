@@ -16,6 +16,10 @@ export const StopRequest = PauseRequest.pick({ retention_ms: true });
 export const ResumeRequest = z.strictObject({
   lifetime_ms: durationMs.optional().describe("From now. By default what it had left."),
   max_cost_cents: cents.optional().describe("A new cap for the whole session."),
+  restore: z
+    .boolean()
+    .optional()
+    .describe("If its node is lost, go back to its last save. All since `saved_at` is lost."),
 });
 export type ResumeRequest = z.infer<typeof ResumeRequest>;
 

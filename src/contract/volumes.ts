@@ -66,5 +66,5 @@ export interface VolumeStore {
   isKept(id: string): boolean;
   remove(id: string): Promise<void>;
   /** Unfinished ones too. */
-  ids(): string[];
+  ids(): string[] | Promise<string[]>;
 }

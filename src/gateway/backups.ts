@@ -72,8 +72,8 @@ async function planImport(context: Context, caller: Key, request: ImportRequest,
   };
   return {
     ...{ service: SERVICE, keyId: key.id, price: FREE, detail: request.name ?? id },
-    run() {
-      context.unrecorded.add(id);
+    async run() {
+      await context.unrecorded.add(id);
       return provider.backups.unpack(id, backup, admit);
     },
     async commit(tx, { label, warnings, ...files }) {

@@ -1,9 +1,9 @@
-import { closeTab, type Reading } from "../billing/index.ts";
+import { closeTab } from "../billing/index.ts";
 import type { SandboxInfo, StateReason } from "../contract/sandboxes.ts";
 import { moveSandbox, recordCrashes, type Sandbox } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
-import { describe, whyEnded } from "./lookup.ts";
-import { readMeter } from "./meter.ts";
+import { describeIn, whyEnded } from "./lookup.ts";
+import { type Reading, readMeter } from "./meter.ts";
 import type { Plan } from "./path.ts";
 import { FREE } from "./price.ts";
 
@@ -22,12 +22,12 @@ export function planClose(context: Context, sandbox: Sandbox, reason: StateReaso
     ...(reason !== "terminated" && { detail: reason }),
     run: () => readMeter(context, sandbox),
     async commit(tx, reading) {
-      if (hasEnded) return { data: await describe(context, sandbox, tx) };
+      const { condition } = reading;
+      if (hasEnded) return { data: await describeIn(tx, sandbox, condition) };
       const settledMicros = await closeTab(tx, id, reading);
-      const condition = await provider.condition(id);
       if (condition) await recordCrashes(tx, sandbox, condition, reading.nowMs);
       const ended = await moveSandbox(tx, sandbox, { state: "ended", reason, nowMs: reading.nowMs });
-      return { data: await describe(context, ended, tx), settledMicros };
+      return { data: await describeIn(tx, ended, condition), settledMicros };
     },
     follow: () => provider.destroy(id, whyEnded(id, reason)),
   };

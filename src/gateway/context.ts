@@ -15,6 +15,7 @@ import type { Pace } from "./pace.ts";
 import type { Porters } from "./porters.ts";
 import type { Retention } from "./retention.ts";
 import type { Builds } from "./templates/builds.ts";
+import type { Unrecorded } from "./unrecorded.ts";
 import type { Webhook } from "./webhook.ts";
 
 export interface Service {
@@ -59,12 +60,11 @@ export interface Context {
   nowMs(): number;
   turns: Turns;
   pace: Pace;
-  /** The calls that this server is carrying out. Any other that the history shows as running has died. */
+  /** The calls that this server is carrying out. Any other of its own that the history shows as running has died. */
   runningCalls: Set<string>;
   /** The payments that those calls are seeing to. Any other that is open is reconciliation's. */
   runningPayments: Set<string>;
-  /** Snapshots and volumes that have files and no record yet, or never will. */
-  unrecorded: Set<string>;
+  unrecorded: Unrecorded;
   /** Entries of the audit that the gates have given up and the database has yet to take, by id. */
   unsavedConnections: Map<string, ConnectionReport>;
   /** By sandbox, as is the next. */

@@ -3,7 +3,6 @@ import {
   holdOnTab,
   type Key,
   openTab,
-  type Reading,
   readTab,
   SLICE,
   startMeter,
@@ -42,7 +41,7 @@ import { requireRuleSecrets, saveHeaderRules } from "./header-rules.ts";
 import { requireEnforceable, requireLongEnough, requireNetworkTaken } from "./hosted/abilities.ts";
 import { preparePull } from "./images.ts";
 import { infoOf, ownSandbox, requireSession, whyEnded } from "./lookup.ts";
-import { readMeter } from "./meter.ts";
+import { type Reading, readMeter } from "./meter.ts";
 import { lifetimeUnder, offerFor } from "./offer.ts";
 import { type Plan, perform, refreshCaller, requirePolicy } from "./path.ts";
 import {
@@ -275,7 +274,7 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
     const move = { state: "running", reason: null, expiresAtMs, leftMs: null, nowMs: first.nowMs } as const;
     const sandbox = await moveSandbox(tx, creating, move);
     const tab = await startMeter(tx, await readTab(tx, id), first, leaseMs, expiresAtMs);
-    return { data: { ...infoOf(sandbox, tab, await provider.condition(id)), routing: asked.routing } };
+    return { data: { ...infoOf(sandbox, tab, first.condition), routing: asked.routing } };
   }
 
   async function finish(): Promise<void> {

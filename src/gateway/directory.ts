@@ -8,6 +8,7 @@ import {
   attachmentsOf,
   type Habits,
   habitsOf,
+  isAsleep,
   isHeld,
   listSandboxes,
   pausesOnTimeout,
@@ -43,7 +44,7 @@ function stateAt(sandbox: Sandbox, nowMs: number): Profile["state"] {
   const { state, state_reason, expires_at_ms } = sandbox;
   if (state === "creating" || state === "ended") return state;
   if (nowMs >= expires_at_ms) return pausesOnTimeout(sandbox) ? "paused" : "ended";
-  return state_reason === "idle" ? "running" : state_reason === "stopped" ? "stopped" : state;
+  return isAsleep(sandbox) ? "running" : state_reason === "stopped" ? "stopped" : state;
 }
 
 function profileOf(sandbox: Sandbox, nowMs: number): Profile {

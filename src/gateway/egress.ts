@@ -35,7 +35,11 @@ export function applyEgress(context: Context, id: string): Promise<void> {
     const grants = await context.vault.grants(context.store.db, allowed);
     const injections = await injectionsFor(context, sandbox);
     const network = networkFor(sandbox, key, loan);
-    await serviceOf(context, sandbox.service).provider.setEgress(id, { network, grants, injections });
+    const { provider } = serviceOf(context, sandbox.service);
+    await provider.setEgress(id, { network, grants, injections }).catch((error: unknown) => {
+      // One that is paused on a node that is out of reach is told before it runs again.
+      if (!provider.nodes || sandbox.state !== "paused") throw error;
+    });
   });
 }
 

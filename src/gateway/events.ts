@@ -5,7 +5,7 @@ import { CorralError, shuttingDown } from "../contract/errors.ts";
 import type { EventMark, SandboxEvent } from "../contract/events.ts";
 import { eventBounds, findSandbox, readEvents, recordCrashes, runningSandboxes } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
-import { type Scope, scopeOf } from "./lookup.ts";
+import { glanceAt, type Scope, scopeOf } from "./lookup.ts";
 import { keepPace, refreshCaller } from "./path.ts";
 
 export const MAX_STREAMS_PER_KEY = 32;
@@ -72,8 +72,9 @@ export class Events {
   async noticeCrashes(): Promise<void> {
     const { store, nowMs } = this.#context;
     for (const { id, service, recorded_crashes } of await runningSandboxes(store.db)) {
+      if (((await glanceAt(this.#context, { id, service }))?.crashes ?? 0) <= recorded_crashes) continue;
       const condition = await serviceOf(this.#context, service).provider.condition(id);
-      if (!condition || condition.crashes <= recorded_crashes) continue;
+      if (!condition) continue;
       await store.transact(async (tx) => {
         const sandbox = await findSandbox(tx, id);
         if (sandbox && sandbox.state !== "ended") await recordCrashes(tx, sandbox, condition, nowMs());

@@ -1,5 +1,5 @@
 /** A fork is a snapshot that is never stored, and as many creates from it, in one call that is all or nothing. */
-import { type Reading, readKey, readTab } from "../billing/index.ts";
+import { readKey, readTab } from "../billing/index.ts";
 import { newId } from "../contract/ids.ts";
 import type { ForkRequest, Forks } from "../contract/state.ts";
 import {
@@ -14,7 +14,7 @@ import { type Context, serviceOf } from "./context.ts";
 import { planCreate } from "./create.ts";
 import { headerRulesOf } from "./header-rules.ts";
 import { requireLive, requireSession } from "./lookup.ts";
-import { readMeter } from "./meter.ts";
+import { type Reading, readMeter } from "./meter.ts";
 import type { Plan } from "./path.ts";
 import type { Terms } from "./price.ts";
 
@@ -61,7 +61,7 @@ export async function planFork(context: Context, parent: Sandbox, forking: Forki
       for (const child of children) await child.reserve?.(tx);
     },
     async run() {
-      context.unrecorded.add(snapshot.id);
+      await context.unrecorded.add(snapshot.id);
       try {
         await provider.snapshot(parent.id, { ...snapshot, toKeep: false });
         // Every one must have finished before any is undone.

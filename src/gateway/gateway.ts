@@ -61,7 +61,7 @@ import { ImageCalls } from "./images.ts";
 import { type OutputListener, runCode } from "./interpreter.ts";
 import { KeySecrets } from "./key-secrets.ts";
 import { describe, ownSandbox, pageOf, requireOwner, requireRunning, type Scope, scopeOf } from "./lookup.ts";
-import { Metrics, SAMPLE_MS } from "./metrics.ts";
+import { Metrics } from "./metrics.ts";
 import { overviewFor } from "./overview.ts";
 import { Pace } from "./pace.ts";
 import { asCorralError, type Call, keepPace, type Plan, perform, requireActive, requirePolicy } from "./path.ts";
@@ -72,7 +72,9 @@ import { permits, widerThanKey } from "./policy.ts";
 import { Porters } from "./porters.ts";
 import { Previews } from "./previews.ts";
 import { FREE, type Price } from "./price.ts";
-import { applyRetention, retentionPeriodMs } from "./retention.ts";
+import { reconcile } from "./reconciliation.ts";
+import { applyRetention } from "./retention.ts";
+import { runTimers } from "./schedule.ts";
 import { removeSecretCall, setSecretCall } from "./secrets.ts";
 import { listServices } from "./services.ts";
 import { SignIns } from "./sign-ins.ts";
@@ -81,10 +83,10 @@ import { diskUsage, pruneAssets } from "./space.ts";
 import { stateCall } from "./state-calls.ts";
 import { Builds } from "./templates/builds.ts";
 import { Templates } from "./templates/calls.ts";
-import { attendToDue, endSandbox, forEachLive, putIdleToSleep, reconcile } from "./timers.ts";
+import { attendToDue, endSandbox, forEachLive } from "./timers.ts";
 import { Tokens } from "./tokens.ts";
+import { Unrecorded } from "./unrecorded.ts";
 import { Volumes } from "./volumes.ts";
-import { attendToAlerts } from "./webhook.ts";
 
 export type { Key, Request };
 export type GatewayOptions = Omit<
@@ -101,15 +103,8 @@ export type GatewayOptions = Omit<
   | "porters"
 >;
 
-const TICK_MS = 250;
-const AUDIT_MS = 1000;
-const SLEEP_CHECK_MS = 1000;
-const CRASH_CHECK_MS = 1000;
 /** A build that is stopped has sessions to close. */
 const LEAST_BUILD_GRACE_MS = 3000;
-const ALERT_MS = 2000;
-const PAYMENT_CHECK_MS = 1000;
-const RECONCILE_MS = 60_000;
 
 /** An operation that costs nothing. With an `action` it is recorded; keystrokes and polling are not. */
 export interface Operation {
@@ -140,13 +135,13 @@ export class Gateway {
   constructor(options: GatewayOptions) {
     this.#context = {
       ...options,
-      turns: new Turns(),
+      turns: new Turns(options.store.peers),
       pace: new Pace(),
       runningCalls: new Set(),
       runningPayments: new Set(),
       loans: new Map(),
       callsInside: new Map(),
-      unrecorded: new Set(),
+      unrecorded: new Unrecorded(options.store.peers),
       unsavedConnections: new Map(),
       builds: new Builds(() => this.#context),
       porters: new Porters(() => this.#context),
@@ -409,25 +404,8 @@ export class Gateway {
     return applyRetention(this.#context, this.#stopping.signal);
   }
 
-  /** Each has a loop of its own, so that a slow webhook holds no meter up. */
   startTimers(): void {
-    const context = this.#context;
-    const { signal } = this.#stopping;
-    const every = async (periodMs: number, work: (round: number) => Promise<void>) => {
-      for (let round = 1; await sleep(periodMs, true, { signal }).catch(() => false); round++) {
-        await work(round).catch((err: unknown) => context.log.error({ err }, "a timer failed"));
-      }
-    };
-    this.#timers = Promise.all([
-      every(TICK_MS, (round) => (round % (RECONCILE_MS / TICK_MS) ? this.tick() : this.reconcile())),
-      every(SLEEP_CHECK_MS, () => putIdleToSleep(context)),
-      every(CRASH_CHECK_MS, () => this.events.noticeCrashes()),
-      every(retentionPeriodMs(context), () => this.applyRetention()),
-      every(AUDIT_MS, () => collectConnections(context)),
-      every(SAMPLE_MS, () => this.metrics.sampleAll()),
-      every(PAYMENT_CHECK_MS, () => this.payments.reconcile()),
-      every(ALERT_MS, () => attendToAlerts(context, signal)),
-    ]);
+    this.#timers = runTimers(this.#context, this, this.#stopping.signal);
   }
 
   /** Gives calls under way `graceMs` to end. The timers stop only then, since those calls' leases must be renewed. */

@@ -10,6 +10,7 @@ import {
   defaultsOf,
   findSandbox,
   habitsOf,
+  isAsleep,
   pausesOnTimeout,
   previewsOf,
   resumesOnCall,
@@ -37,6 +38,9 @@ const PAUSES: Partial<Record<StateReason, string>> = {
   key_expired: DEAD_KEY,
   timeout: "it reached the end of its lifetime. Resume it to go on",
   idle: "nothing was happening in it. The next request wakes it",
+  moving: "it is being moved to another node. The next request waits for that",
+  node_lost:
+    "its node is out of reach. It goes on when the node is back; resume it with restore to go back to its last save",
 };
 
 export function whyPaused(id: string, reason: StateReason | null): string {
@@ -101,8 +105,7 @@ export function requireRunning(context: Context, sandbox: Sandbox): Sandbox {
   const { id, state, state_reason } = requireLive(context, sandbox);
   if (resumesOnCall(sandbox, context.nowMs())) return sandbox;
   if (context.nowMs() >= sandbox.expires_at_ms) throw new CorralError("sandbox_paused", whyPaused(id, "timeout"));
-  if (state === "paused" && state_reason !== "idle")
-    throw new CorralError("sandbox_paused", whyPaused(id, state_reason));
+  if (state === "paused" && !isAsleep(sandbox)) throw new CorralError("sandbox_paused", whyPaused(id, state_reason));
   return sandbox;
 }
 
@@ -118,13 +121,14 @@ const iso = (unixMs: number) => new Date(unixMs).toISOString();
 
 export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): SandboxInfo {
   const isStarved = sandbox.state === "running" && condition?.starved;
+  const isCutOff = sandbox.state !== "ended" && condition?.place === "cut_off";
   return {
     sandbox_id: sandbox.id,
     key_name: sandbox.key_name,
     service: sandbox.service,
     billing: sandbox.billing,
     state: isStarved ? "paused" : sandbox.state_reason === "stopped" ? "stopped" : sandbox.state,
-    state_reason: isStarved ? "host_disk_full" : sandbox.state_reason,
+    state_reason: isStarved ? "host_disk_full" : isCutOff ? "node_lost" : sandbox.state_reason,
     template: sandbox.template,
     user: defaultsOf(sandbox).user ?? "user",
     cwd: defaultsOf(sandbox).cwd ?? null,
@@ -145,6 +149,8 @@ export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): Sandb
     auto_sleep_ms: sandbox.auto_sleep_ms,
     origin: sandbox.origin,
     memory: sandbox.state === "ended" ? "none" : (condition?.memory ?? "resident"),
+    node: sandbox.state === "ended" ? null : (condition?.node ?? null),
+    saved_at: condition?.savedAtMs === undefined ? null : iso(condition.savedAtMs),
     save_failure: condition?.saveFailure ?? null,
     ended_at: sandbox.ended_at_ms === null ? null : iso(sandbox.ended_at_ms),
     max_cost_cents: tab.max_cost_micros === null ? null : toCents(tab.max_cost_micros),
@@ -156,8 +162,19 @@ export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): Sandb
 }
 
 /** Never wakes the sandbox. */
-export async function describe(context: Context, sandbox: Sandbox, db: Db = context.store.db): Promise<SandboxInfo> {
+export async function describe(context: Context, sandbox: Sandbox): Promise<SandboxInfo> {
   const condition = await serviceOf(context, sandbox.service).provider.condition(sandbox.id);
+  return describeIn(context.store.db, sandbox, condition);
+}
+
+/** For timers that go through every sandbox. In a cluster it is a moment old. */
+export function glanceAt(context: Context, { id, service }: Pick<Sandbox, "id" | "service">) {
+  const { provider } = serviceOf(context, service);
+  return provider.nodes ? provider.nodes.vitalsOf(id) : provider.condition(id);
+}
+
+/** For a transaction, which must not wait for a provider. */
+export async function describeIn(db: Db, sandbox: Sandbox, condition: Condition | undefined): Promise<SandboxInfo> {
   return infoOf(sandbox, await readTab(db, sandbox.id), condition);
 }
 

@@ -1,5 +1,6 @@
 /** Keeps a sandbox's lease, its hold and its state in step with its budget and its key. Callers have its turn. */
-import { type Db, OverBudget, type Reading, readKey, readTab, renewSlice, stateOf } from "../billing/index.ts";
+import { type Db, OverBudget, readKey, readTab, renewSlice, stateOf, type Reading as Use } from "../billing/index.ts";
+import { type Condition, NO_USE } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { SandboxInfo, StateReason, UpdateRequest } from "../contract/sandboxes.ts";
 import { toMicros } from "../contract/units.ts";
@@ -7,16 +8,25 @@ import { findSandbox, isHeld, moveSandbox, type Rest, type Sandbox } from "../sa
 import { type Context, momentFor, serviceOf } from "./context.ts";
 import { applyEgress } from "./egress.ts";
 import { canPause } from "./hosted/abilities.ts";
-import { describe, whyPaused } from "./lookup.ts";
+import { describeIn, whyPaused } from "./lookup.ts";
 import type { Plan } from "./path.ts";
 import { FREE } from "./price.ts";
 import { alertOnRefusal } from "./webhook.ts";
 
+export type Reading = Use & { condition: Condition | undefined };
+
 export async function readMeter(context: Context, { id, service }: Pick<Sandbox, "id" | "service">): Promise<Reading> {
   const { provider } = serviceOf(context, service);
-  const waived = (await provider.condition(id))?.starved || provider.hosting?.isStranded(id);
-  return { ...momentFor(context, service), ...(await provider.meter(id)), waived };
+  const { condition, meter } = provider.nodes
+    ? ((await provider.nodes.status(id)) ?? { meter: NO_USE })
+    : { condition: await provider.condition(id), meter: await provider.meter(id) };
+  const waived = condition?.starved || provider.hosting?.isStranded(id);
+  return { ...momentFor(context, service), ...meter, waived, condition };
 }
+
+/** A renewal alone could end its pause, and it must be fetched before its meter starts. */
+export const mayLeaveBucket = (sandbox: Sandbox, { condition }: Reading): boolean =>
+  condition?.place === "bucket" && sandbox.state === "paused" && !isHeld(sandbox);
 
 /** Undoes a renewal. A caller's change is then refused, and a timer ends the sandbox. */
 export class CannotPause extends CorralError {
@@ -48,7 +58,7 @@ export async function enforceState(context: Context, sandbox: Sandbox, leaseUnti
 export function planRenewal(context: Context, sandbox: Sandbox, changes: Renewal = {}) {
   const { id, service, key_id } = sandbox;
   const { rest, wakes, lifetime_ms } = changes;
-  const held = rest?.reason ?? (isHeld(sandbox) && !wakes ? sandbox.state_reason : null);
+  const resting = rest?.reason ?? (isHeld(sandbox) && !wakes ? sandbox.state_reason : null);
   const leftMs = rest ? rest.leftMs : wakes ? null : sandbox.left_ms;
   let follow = async () => {};
   return {
@@ -56,6 +66,7 @@ export function planRenewal(context: Context, sandbox: Sandbox, changes: Renewal
     price: FREE,
     run: () => readMeter(context, sandbox),
     async commit(tx: Db, reading: Reading) {
+      const held = resting ?? (reading.condition?.place === "cut_off" ? "node_lost" : null);
       const expiresAtMs = rest?.expiresAtMs ?? (lifetime_ms ? reading.nowMs + lifetime_ms : sandbox.expires_at_ms);
       const maxCostMicros = changes.max_cost_cents === undefined ? undefined : toMicros(changes.max_cost_cents);
       const keyState = stateOf(await readKey(tx, "id", key_id), reading.nowMs);
@@ -74,13 +85,16 @@ export function planRenewal(context: Context, sandbox: Sandbox, changes: Renewal
         nowMs: reading.nowMs,
       });
       follow = async () => {
+        const { hosting, nodes } = serviceOf(context, service).provider;
+        const hasWoken = sandbox.state === "paused" && moved.state === "running";
+        // It may be on another node, or on one that has missed a change.
+        if (hasWoken && nodes) await applyEgress(context, id);
         await enforceState(context, moved, tab.lease_until_ms);
         // A hosted provider takes no change of network while it rests, and its key may have been narrowed since.
-        const hasWoken = sandbox.state === "paused" && moved.state === "running";
-        if (hasWoken && serviceOf(context, service).provider.hosting) await applyEgress(context, id);
+        if (hasWoken && hosting) await applyEgress(context, id);
         if (refusal instanceof OverBudget) await alertOnRefusal(context, key_id, refusal.budget);
       };
-      return { data: await describe(context, moved, tx) };
+      return { data: await describeIn(tx, moved, reading.condition) };
     },
     follow: () => follow(),
   } satisfies Plan<Reading, SandboxInfo>;
@@ -109,9 +123,14 @@ export async function loadIfPayable(context: Context, sandbox: Sandbox, changes:
 }
 
 /** It is in the ledger but not in the history, where the session's close shows the sum. */
-export async function carryOutRenewal(context: Context, sandbox: Sandbox, changes: Renewal = {}): Promise<void> {
+export async function carryOutRenewal(
+  context: Context,
+  sandbox: Sandbox,
+  changes: Renewal = {},
+  taken?: Reading,
+): Promise<void> {
   const renewal = planRenewal(context, sandbox, changes);
-  const reading = await renewal.run();
+  const reading = taken ?? (await renewal.run());
   await context.store.transact((tx) => renewal.commit(tx, reading));
   await renewal.follow();
 }

@@ -2,13 +2,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Key } from "../billing/index.ts";
 import type { Gauges } from "../contract/computer.ts";
-import type { Provider } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { ownSandbox, requireLive } from "./lookup.ts";
 import { keepPace } from "./path.ts";
 
 export const SAMPLE_MS = 5000;
 const KEPT_MS = 30 * 60_000;
+/** For all sandboxes together. Past a thousand of them, each one's history is shorter. */
+const MAX_SAMPLES = 362_000;
 /** CPU use is a difference of two readings, and the first sample should not be waited for. */
 const FIRST_SPAN_MS = 100;
 
@@ -48,16 +49,16 @@ export class Metrics {
   async sampleAll(): Promise<void> {
     const gone = new Set(this.#readings.keys());
     for (const { provider } of this.#context.services.values()) {
-      for (const id of await provider.ids()) {
+      const ofNodes = provider.nodes && new Map(await provider.nodes.gauges());
+      for (const id of ofNodes?.keys() ?? (await provider.ids())) {
         gone.delete(id);
-        await this.#sample(provider, id);
+        this.#sample(id, ofNodes ? ofNodes.get(id) : await provider.gauges?.(id));
       }
     }
     for (const id of gone) this.#readings.delete(id);
   }
 
-  async #sample(provider: Provider, id: string): Promise<void> {
-    const gauges = await provider.gauges?.(id);
+  #sample(id: string, gauges: Gauges | undefined): void {
     // Those on the disk may be very many, and do not change.
     if (gauges?.memoryBytes) this.#keep(id, gauges);
     else if (this.#context.nowMs() - (this.#readings.get(id)?.at(-1)?.atMs ?? 0) > KEPT_MS) this.#readings.delete(id);
@@ -71,6 +72,7 @@ export class Metrics {
     const busyVcpus = last ? Math.max(gauges.cpuUs - last.cpuUs, 0) / 1000 / (atMs - last.atMs) : 0;
     readings.push({ ...gauges, atMs, busyVcpus });
     while (atMs - (readings[1]?.atMs ?? atMs) > KEPT_MS) readings.shift();
+    readings.splice(0, readings.length - Math.max(Math.floor(MAX_SAMPLES / this.#readings.size), 2));
     this.#readings.set(id, readings);
   }
 }

@@ -22,6 +22,7 @@ import {
 } from "../billing/index.ts";
 import { CorralError, hasCode } from "../contract/errors.ts";
 import { newId } from "../contract/ids.ts";
+import { ALONE } from "../contract/peers.ts";
 import type { Receipt } from "../contract/purchase.ts";
 import { type CallReport, noteRequest } from "../contract/telemetry.ts";
 import { toCents } from "../contract/units.ts";
@@ -125,6 +126,7 @@ function newRecord(
     ...{ by_owner: 0, sandbox_id: call.sandboxId ?? null, intent: call.terms.intent ?? null, detail: null },
     ...{ outcome: "running", error: null, message: null, price_micros: null, charged_micros: 0 },
     ...{ created_at_ms: context.nowMs(), duration_ms: null, payment_reference: null },
+    server_id: context.store.peers.id,
   };
 }
 
@@ -291,7 +293,7 @@ export function perform<Result, Data>(context: Context, call: Call<Result, Data>
   const claim = claimFor(call);
   if (!claim) return performInTurn(context, call);
   const turn = `${caller.id} ${terms.idempotencyKey}`;
-  const isTwin = context.turns.isBusy(turn);
+  const isTwin = context.turns.isBusy(turn) || context.store.peers !== ALONE;
   // A twin that arrives meanwhile waits its turn, and then finds the receipt.
   return context.turns.take(turn, async () => {
     if (isTwin) await refreshCaller(context, caller);

@@ -1,11 +1,12 @@
 /** Putting a session to rest and bringing it back: at its caller's wish, or because nothing happens in it. */
-import { type Db, type Reading, readKey } from "../billing/index.ts";
+import { type Db, readKey } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { SandboxInfo } from "../contract/sandboxes.ts";
 import type { PauseRequest, ResumeRequest } from "../contract/state.ts";
 import {
   findSandbox,
   habitsOf,
+  isAsleep,
   isHeld,
   type Rest,
   requireAtMost,
@@ -15,7 +16,7 @@ import {
 import { type Context, serviceOf } from "./context.ts";
 import { hasMovableEnd, restartsItsClock } from "./hosted/abilities.ts";
 import { callerForTimers, describe, requireLive, requireRunning, requireSession, whyPaused } from "./lookup.ts";
-import { carryOutRenewal, loadIfPayable, planRenewal, readMeter } from "./meter.ts";
+import { carryOutRenewal, loadIfPayable, planRenewal, type Reading, readMeter } from "./meter.ts";
 import { type Plan, perform } from "./path.ts";
 import { requireLifetime } from "./policy.ts";
 import { requireWithinKey } from "./update.ts";
@@ -98,7 +99,13 @@ export async function planResume(
   const renewal = planRenewal(context, sandbox, terms);
   return {
     ...renewal,
-    run: () => loadIfPayable(context, sandbox, terms).then(renewal.run),
+    async run() {
+      const { nodes } = serviceOf(context, sandbox.service).provider;
+      if (changes.restore && (await nodes?.status(sandbox.id))?.condition.place === "cut_off")
+        await nodes?.restore(sandbox.id);
+      await loadIfPayable(context, sandbox, terms);
+      return renewal.run();
+    },
     async commit(tx: Db, reading: Reading) {
       const { data } = await renewal.commit(tx, reading);
       if (data.state === "running") return { data };
@@ -118,12 +125,13 @@ async function resumeForCall(context: Context, sandbox: Sandbox): Promise<void> 
 }
 
 const needsWaking = (context: Context, sandbox: Sandbox | undefined) =>
-  sandbox !== undefined && (sandbox.state_reason === "idle" || resumesOnCall(sandbox, context.nowMs()));
+  sandbox !== undefined && (isAsleep(sandbox) || resumesOnCall(sandbox, context.nowMs()));
 
-async function wake(context: Context, id: string): Promise<void> {
+/** The caller has the sandbox's turn. */
+export async function wake(context: Context, id: string): Promise<void> {
   const sandbox = await findSandbox(context.store.db, id);
   if (sandbox && resumesOnCall(sandbox, context.nowMs())) return resumeForCall(context, sandbox);
-  if (sandbox?.state_reason !== "idle") return;
+  if (!sandbox || !isAsleep(sandbox)) return;
   await loadIfPayable(context, sandbox, { wakes: true });
   await carryOutRenewal(context, sandbox, { wakes: true });
 }
@@ -131,34 +139,39 @@ async function wake(context: Context, id: string): Promise<void> {
 /** Runs `work` with the sandbox awake, and keeps it from falling asleep meanwhile. */
 export async function whileAwake<Result>(
   context: Context,
-  { id }: Sandbox,
+  { id, service }: Sandbox,
   work: () => Promise<Result>,
 ): Promise<Result> {
   const { callsInside, turns, store } = context;
   callsInside.set(id, (callsInside.get(id) ?? 0) + 1);
+  const { nodes } = serviceOf(context, service).provider;
+  let awake: Disposable | undefined;
   try {
-    if (turns.isBusy(id) || needsWaking(context, await findSandbox(store.db, id))) {
-      await turns.take(id, () => wake(context, id));
+    // Before the look at its turn: another server takes the turn first, and then looks whether it has a call.
+    if (nodes) awake = await nodes.stayAwake(id);
+    if ((await turns.isBusyAnywhere(id)) || needsWaking(context, await findSandbox(store.db, id))) {
+      awake?.[Symbol.dispose]();
+      awake = await turns.take(id, () => wake(context, id).then(() => nodes?.stayAwake(id)));
       const now = await findSandbox(store.db, id);
       if (now) requireRunning(context, now);
     }
     return await work();
   } finally {
+    awake?.[Symbol.dispose]();
     const left = (callsInside.get(id) ?? 1) - 1;
     if (left > 0) callsInside.set(id, left);
     else callsInside.delete(id);
   }
 }
 
-export async function isDrowsy(context: Context, { id, service }: Pick<Sandbox, "id" | "service">, afterMs: number) {
-  const condition = await serviceOf(context, service).provider.condition(id);
-  return condition !== undefined && !context.callsInside.has(id) && context.nowMs() - condition.activeAtMs >= afterMs;
-}
+export const isDrowsy = (context: Context, id: string, seen: { activeAtMs: number } | undefined, afterMs: number) =>
+  seen !== undefined && !context.callsInside.has(id) && context.nowMs() - seen.activeAtMs >= afterMs;
 
 /** The caller has the sandbox's turn. Its lifetime goes on running. */
 export async function sleepIfIdle(context: Context, sandbox: Sandbox): Promise<void> {
-  const { state, auto_sleep_ms, expires_at_ms } = sandbox;
-  if (state !== "running" || !auto_sleep_ms || !(await isDrowsy(context, sandbox, auto_sleep_ms))) return;
+  const { id, service, state, auto_sleep_ms, expires_at_ms } = sandbox;
+  if (state !== "running" || !auto_sleep_ms) return;
+  if (!isDrowsy(context, id, await serviceOf(context, service).provider.condition(id), auto_sleep_ms)) return;
   await carryOutRenewal(context, sandbox, { rest: { reason: "idle", expiresAtMs: expires_at_ms, leftMs: null } });
 }
 

@@ -129,8 +129,8 @@ export async function planSnapshot(context: Context, sandbox: Sandbox, request: 
     price: { ...FREE, terms: `Then ${toCents(prices.storageGibMonthMicros)} cents per GiB-month while it is kept.` },
     detail: name ?? id,
     reserve: (tx) => requireFirstDay(context, tx, key, service, diskMib),
-    run() {
-      context.unrecorded.add(id);
+    async run() {
+      await context.unrecorded.add(id);
       return provider.snapshot(sandbox.id, { id, withMemory: !request.files_only, toKeep: true });
     },
     async commit(tx, files) {
@@ -183,7 +183,10 @@ export async function planRollback(context: Context, caller: Key, sandbox: Sandb
 /** Of `dueIds`, those of snapshots get a tick of their meter. Those past their time are deleted. */
 export async function attendToSnapshots(context: Context, dueIds: string[]): Promise<void> {
   const { db } = context.store;
-  for (const id of new Set([...dueIds, ...(await snapshotIds(db, context.nowMs()))])) {
+  for (const id of new Set([
+    ...dueIds.filter((each) => each.startsWith("snap_")),
+    ...(await snapshotIds(db, context.nowMs())),
+  ])) {
     const snapshot = await findSnapshot(db, id);
     if (!snapshot) continue;
     if (context.nowMs() < snapshot.expires_at_ms) {
@@ -201,7 +204,7 @@ export async function sweepSnapshots(context: Context): Promise<void> {
   const { db } = context.store;
   for (const { provider } of context.services.values()) {
     for (const id of await provider.snapshotIds()) {
-      const isWanted = context.unrecorded.has(id) || (await findSnapshot(db, id));
+      const isWanted = (await context.unrecorded.has(id)) || (await findSnapshot(db, id));
       if (!isWanted && !(await keptBuilds(db)).some(({ snapshot_id }) => snapshot_id === id))
         await provider.removeSnapshot(id);
     }

@@ -37,7 +37,7 @@ const STATE_CALLS = {
   update_image: (context: Context, request: Request, id: string, params: object) =>
     onSandbox(context, request, inTurn("update_image", id, params), async (sandbox) => {
       const { service, template, key_id } = sandbox;
-      const source = { template, layerId: await layerOf(context, { id: key_id }, template) };
+      const source = { tenant: key_id, template, layerId: await layerOf(context, { id: key_id }, template) };
       return planReplacement(context, sandbox, () => serviceOf(context, service).provider.updateImage(id, source));
     }),
 

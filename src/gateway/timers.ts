@@ -1,6 +1,5 @@
-/** What happens without a caller: lifetimes end, meters tick, and the machine is brought in line with the database. */
-import { forgetOldReceipts, readKey, readTab, stateOf, tabsDue, unfinishedCalls } from "../billing/index.ts";
-import { CorralError } from "../contract/errors.ts";
+/** What happens without a caller: lifetimes end, meters tick, and idle sandboxes fall asleep. */
+import { changeTab, readKey, readTab, stateOf, tabsDue } from "../billing/index.ts";
 import type { StateReason } from "../contract/sandboxes.ts";
 import {
   findSandbox,
@@ -15,14 +14,25 @@ import {
 import { planClose } from "./close.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { abandonCreate } from "./create.ts";
-import { applyEgress } from "./egress.ts";
-import { callerForTimers, whyEnded } from "./lookup.ts";
-import { CannotPause, carryOutRenewal, enforceState } from "./meter.ts";
-import { failCall, perform } from "./path.ts";
+import { callerForTimers, glanceAt } from "./lookup.ts";
+import {
+  CannotPause,
+  carryOutRenewal,
+  enforceState,
+  loadIfPayable,
+  mayLeaveBucket,
+  type Reading,
+  type Renewal,
+  readMeter,
+} from "./meter.ts";
+import { perform } from "./path.ts";
 import { isDrowsy, restOf, sleepIfIdle } from "./pausing.ts";
-import { attendToSnapshots, sweepSnapshots } from "./snapshots.ts";
+import { attendToSnapshots } from "./snapshots.ts";
 import { attendToTemplates } from "./templates/keeping.ts";
-import { attendToVolumes, sweepVolumes } from "./volumes.ts";
+import { attendToVolumes } from "./volumes.ts";
+
+const CUT_OFF_RETRY_MS = 2000;
+const NODE_VISITS_AT_ONCE = 32;
 
 /** The caller has the sandbox's turn. */
 export async function endSandbox(context: Context, sandbox: Sandbox, reason: StateReason): Promise<void> {
@@ -32,8 +42,28 @@ export async function endSandbox(context: Context, sandbox: Sandbox, reason: Sta
 }
 
 export async function tickMeter(context: Context, sandbox: Sandbox): Promise<void> {
-  if (sandbox.state === "creating" || context.nowMs() >= sandbox.expires_at_ms) return;
-  await carryOutRenewal(context, sandbox).catch((error: unknown) =>
+  const { id, state, expires_at_ms: expiresAtMs } = sandbox;
+  if (state === "creating" || context.nowMs() >= expiresAtMs) return;
+  let reading: Reading | undefined = await readMeter(context, sandbox);
+  if (serviceOf(context, sandbox.service).provider.nodes && !reading.condition)
+    return endSandbox(context, sandbox, "lost");
+  if (reading.condition?.place === "cut_off" && state === "running") {
+    // It may run for as long as its lease does, and its node may be back before then.
+    const tab = await readTab(context.store.db, id);
+    const renew_at_ms = Math.min(reading.nowMs + CUT_OFF_RETRY_MS, tab.lease_until_ms);
+    if (reading.nowMs < renew_at_ms) {
+      if (tab.tariff) await context.store.transact((tx) => changeTab(tx, tab, { renew_at_ms }));
+      return;
+    }
+  }
+  const changes: Renewal = {};
+  if (mayLeaveBucket(sandbox, reading)) {
+    reading = undefined;
+    // It can pay, and waits for a node to take it.
+    const wait = () => void Object.assign(changes, { rest: { reason: "moving", expiresAtMs, leftMs: null } });
+    await loadIfPayable(context, sandbox, {}).catch(wait);
+  }
+  await carryOutRenewal(context, sandbox, changes, reading).catch((error: unknown) =>
     error instanceof CannotPause ? endSandbox(context, sandbox, error.reason) : Promise.reject(error),
   );
 }
@@ -41,21 +71,32 @@ export async function tickMeter(context: Context, sandbox: Sandbox): Promise<voi
 type Visit = (sandbox: Sandbox) => Promise<void>;
 
 /**
- * Visits each that is still live when its turn comes. One that fails does not stop the rest. A hosted provider may be
- * slow, so visits to its sandboxes are only begun, and keep their turns.
+ * Visits each that is still live when its turn comes. One that fails does not stop the rest. Another machine may be slow,
+ * so visits to its sandboxes are only begun, and keep their turns. Unless it `waits`, those in the middle of a change
+ * are left for the next round, so that a slow create holds nothing else up.
  */
-async function beginVisits(context: Context, ids: string[], visit: Visit): Promise<Promise<void>[]> {
+export async function beginVisits(context: Context, ids: string[], visit: Visit, waits = false) {
+  const { turns, store, log } = context;
   const visits: Promise<void>[] = [];
+  const onNodes = new Set<Promise<void>>();
   for (const id of ids) {
+    if (onNodes.size >= NODE_VISITS_AT_ONCE) await Promise.race(onNodes);
     await new Promise<void>((moveOn) => {
-      const visiting = context.turns.take(id, async () => {
-        const sandbox = await findSandbox(context.store.db, id);
+      async function inTurn(): Promise<void> {
+        const sandbox = await findSandbox(store.db, id);
         if (!sandbox || sandbox.state === "ended") return;
-        if (serviceOf(context, sandbox.service).provider.hosting) moveOn();
+        const { hosting, nodes } = serviceOf(context, sandbox.service).provider;
+        if (nodes) onNodes.add(visiting);
+        if (hosting || nodes) moveOn();
         await visit(sandbox);
-      });
-      const report = (err: unknown) => context.log.error({ err, sandbox: id }, "cannot attend to a sandbox");
-      visits.push(visiting.catch(report).finally(moveOn));
+      }
+      const visiting: Promise<void> = (waits ? turns.take(id, inTurn) : turns.takeIfFree(id, inTurn))
+        .catch((err: unknown) => log.error({ err, sandbox: id }, "cannot attend to a sandbox"))
+        .finally(() => {
+          onNodes.delete(visiting);
+          moveOn();
+        });
+      visits.push(visiting);
     });
     // The database never yields by itself, and requests are waiting.
     await new Promise(setImmediate);
@@ -64,16 +105,14 @@ async function beginVisits(context: Context, ids: string[], visit: Visit): Promi
 }
 
 export async function forEachLive(context: Context, ids: string[], visit: Visit): Promise<void> {
-  await Promise.all(await beginVisits(context, ids, visit));
+  await Promise.all(await beginVisits(context, ids, visit, true));
 }
 
-/** Those in the middle of a change are left for the next round, so that a slow create holds nothing else up. */
-const unbusy = (context: Context, ids: string[]) => ids.filter((id) => !context.turns.isBusy(id));
-
-async function attend(context: Context, sandbox: Sandbox): Promise<void> {
+export async function attend(context: Context, sandbox: Sandbox): Promise<void> {
   const { id, state } = sandbox;
   // Its create no longer has the turn, so it has died.
-  if (state === "creating") return abandonCreate(context, id, sandbox.service);
+  if (state === "creating")
+    return context.store.peers.isSettled ? abandonCreate(context, id, sandbox.service) : undefined;
   if (context.nowMs() >= sandbox.expires_at_ms) {
     if (!pausesOnTimeout(sandbox)) return endSandbox(context, sandbox, "expired");
     const reason = habitsOf(sandbox).stops_on_timeout ? "stopped" : "timeout";
@@ -91,9 +130,9 @@ async function attend(context: Context, sandbox: Sandbox): Promise<void> {
 export async function putIdleToSleep(context: Context): Promise<void> {
   const drowsy: string[] = [];
   for (const sandbox of await sleepers(context.store.db)) {
-    if (await isDrowsy(context, sandbox, sandbox.auto_sleep_ms)) drowsy.push(sandbox.id);
+    if (isDrowsy(context, sandbox.id, await glanceAt(context, sandbox), sandbox.auto_sleep_ms)) drowsy.push(sandbox.id);
   }
-  await forEachLive(context, unbusy(context, drowsy), (sandbox) => sleepIfIdle(context, sandbox));
+  await Promise.all(await beginVisits(context, drowsy, (sandbox) => sleepIfIdle(context, sandbox)));
 }
 
 export async function attendToDue(context: Context): Promise<void> {
@@ -102,39 +141,8 @@ export async function attendToDue(context: Context): Promise<void> {
     [liveSandboxIds, tabsDue, sandboxIdsOfDeadKeys].map((list) => list(db, context.nowMs())),
   );
   const due = new Set(lists.flat());
-  await beginVisits(context, unbusy(context, [...due]), (sandbox) => attend(context, sandbox));
+  await beginVisits(context, [...due], (sandbox) => attend(context, sandbox));
   await attendToSnapshots(context, [...due]);
   await attendToVolumes(context, [...due]);
   await attendToTemplates(context, [...due]);
-}
-
-/** Finishes whatever a dead server or a failed write left halfway. Safe at any time. */
-export async function reconcile(context: Context): Promise<void> {
-  const { db } = context.store;
-  const interrupted = new CorralError("internal", "The server stopped during the call, and charged nothing for it.");
-  for (const call of await unfinishedCalls(db)) {
-    if (!context.runningCalls.has(call.id)) await failCall(context, call, interrupted);
-  }
-  await forgetOldReceipts(db, context.nowMs());
-  await sweepSnapshots(context);
-  await sweepVolumes(context);
-
-  // A record comes before its sandbox, so listing in this order never mistakes a new sandbox for an orphan.
-  const held = await Promise.all(
-    [...context.services.values()].map(async ({ provider }) => ({ provider, ids: await provider.ids() })),
-  );
-  const live = new Set(await liveSandboxIds(db));
-  for (const { provider, ids } of held) {
-    const destroy = (id: string) => provider.destroy(id, whyEnded(id, null));
-    const orphans = ids.filter((id) => !live.has(id));
-    if (provider.hosting) await Promise.all(orphans.map(destroy));
-    else for (const id of orphans) await destroy(id);
-  }
-
-  await beginVisits(context, unbusy(context, [...live]), async (sandbox) => {
-    const exists = await serviceOf(context, sandbox.service).provider.condition(sandbox.id);
-    await applyEgress(context, sandbox.id);
-    return exists || sandbox.state === "creating" ? attend(context, sandbox) : endSandbox(context, sandbox, "lost");
-  });
-  await context.builds.reconcile();
 }

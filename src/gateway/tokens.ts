@@ -2,7 +2,7 @@
 import { timingSafeEqual } from "node:crypto";
 import { type Key, readKey } from "../billing/index.ts";
 import { CorralError, hasCode } from "../contract/errors.ts";
-import { findSandbox, liveSandboxesWithKeyHashes } from "../sandboxes/index.ts";
+import { findSandbox, liveSandboxesWithKeyHashes, Turns } from "../sandboxes/index.ts";
 import type { Context } from "./context.ts";
 import { ownSandbox } from "./lookup.ts";
 import { requireActive } from "./path.ts";
@@ -20,6 +20,7 @@ export function isSameSecret(given: string, expected: string): boolean {
 
 export class Tokens {
   readonly #context: Context;
+  readonly #searches = new Turns();
   #waitingSearches = 0;
 
   constructor(context: Context) {
@@ -73,7 +74,7 @@ export class Tokens {
     }
     this.#waitingSearches++;
     // Anyone can cause a search, so they take turns and let other requests through.
-    return this.#context.turns.take("the search for a token", async () => {
+    return this.#searches.take("the search for a token", async () => {
       this.#waitingSearches--;
       if (signal.aborted) return undefined;
       for (const [index, { id, hash }] of (await liveSandboxesWithKeyHashes(this.#context.store.db)).entries()) {

@@ -1,4 +1,4 @@
-import { type Db, type Key, type Reading, readKey } from "../billing/index.ts";
+import { type Db, type Key, readKey } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { SandboxInfo, UpdateExtras, UpdateRequest } from "../contract/sandboxes.ts";
 import {
@@ -15,8 +15,8 @@ import { type Context, serviceOf } from "./context.ts";
 import { applyEgress } from "./egress.ts";
 import { requireRuleSecrets, saveHeaderRules } from "./header-rules.ts";
 import { requireChangeable, requireNetworkTaken } from "./hosted/abilities.ts";
-import { describe, requireLive, requireSession } from "./lookup.ts";
-import { loadIfPayable, planRenewal, readMeter } from "./meter.ts";
+import { describeIn, requireLive, requireSession } from "./lookup.ts";
+import { loadIfPayable, mayLeaveBucket, planRenewal, type Reading, readMeter } from "./meter.ts";
 import type { Plan } from "./path.ts";
 import { requireLifetime, requireNetwork, requirePublicPorts } from "./policy.ts";
 import { FREE } from "./price.ts";
@@ -74,7 +74,9 @@ export async function planUpdate(
     price: FREE,
     detail: JSON.stringify(changes),
     async run() {
-      if (wakes) await loadIfPayable(context, sandbox, terms);
+      const reading = await readMeter(context, sandbox);
+      if (!wakes && !(renewal && mayLeaveBucket(sandbox, reading))) return reading;
+      await loadIfPayable(context, sandbox, terms);
       return readMeter(context, sandbox);
     },
     async commit(tx: Db, reading: Reading) {
@@ -83,7 +85,9 @@ export async function planUpdate(
       if (annotations || retention_ms) await setExtras(tx, sandbox, { annotations, retention_ms });
       if (auto_sleep_ms !== undefined) await setAutoSleep(tx, sandbox, auto_sleep_ms);
       await setPreviews(tx, sandbox, previews);
-      const { data } = (await renewal?.commit(tx, reading)) ?? { data: await describe(context, sandbox, tx) };
+      const { data } = (await renewal?.commit(tx, reading)) ?? {
+        data: await describeIn(tx, sandbox, reading.condition),
+      };
       return {
         data: {
           ...data,

@@ -69,8 +69,8 @@ function planCreation(context: Context, key: Key, { name, size_mib }: VolumeRequ
     price: FREE,
     detail: name,
     reserve: requirePlace,
-    run() {
-      context.unrecorded.add(id);
+    async run() {
+      await context.unrecorded.add(id);
       return provider.volumes.make(id, size_mib);
     },
     async commit(tx) {
@@ -187,8 +187,8 @@ export async function attendToVolumes(context: Context, dueIds: string[]): Promi
 export async function sweepVolumes(context: Context): Promise<void> {
   await context.porters.sweep();
   const { volumes } = serviceOf(context, service).provider;
-  for (const id of volumes.ids()) {
-    if (context.unrecorded.has(id) || volumes.isKept(id)) continue;
+  for (const id of await volumes.ids()) {
+    if (volumes.isKept(id) || (await context.unrecorded.has(id))) continue;
     if ((await findVolumes(context.store.db, { id })).length > 0) volumes.keep(id);
     else await volumes.remove(id);
   }

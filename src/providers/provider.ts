@@ -13,6 +13,7 @@ import type { Abilities, Hosting } from "../contract/hosted.ts";
 import type { Images } from "../contract/images.ts";
 import type { ContextStore, LayerStore } from "../contract/layers.ts";
 import type { ConnectionReport, Egress } from "../contract/network.ts";
+import type { Status, Vitals } from "../contract/nodes.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
 import type { Space } from "../contract/space.ts";
 import type { Tiers } from "../contract/tiers.ts";
@@ -32,10 +33,39 @@ export interface Capabilities {
   abilities?: Abilities;
 }
 
+/** The ids of the sandboxes that need attention. */
+export interface Chores {
+  /** On a node that is emptying. */
+  toMove: string[];
+  toShelve: string[];
+  unattended: string[];
+  /** On a node that has been out of reach for too long. */
+  lost: string[];
+}
+
+/** What a provider with several machines adds. Asking them takes time and may fail, so it is never done in a transaction. */
+export interface Nodes {
+  look(): Promise<Chores>;
+  /** As of the last look. Undefined for one that was on no node in reach. */
+  vitalsOf(id: string): Vitals | undefined;
+  status(id: string): Promise<Status | undefined>;
+  /** Of all that are in memory. */
+  gauges(): Promise<[id: string, gauges: Gauges][]>;
+  isEmptying(id: string): Promise<boolean>;
+  /** Takes a paused one off its node, into the bucket. */
+  shelve(id: string): Promise<void>;
+  /** Brings the last save of one that is cut off to another node, once its lease has run out. */
+  restore(id: string): Promise<void>;
+  /** Tells every server that it has a call. */
+  stayAwake(id: string): Promise<Disposable | undefined>;
+  awaitQuiet(id: string, patienceMs: number): Promise<void>;
+}
+
 /** Where sandboxes come from. A call that ends or limits one does nothing for an id that it does not have. */
 export interface Provider {
   readonly capabilities: Capabilities;
   readonly hosting?: Hosting;
+  readonly nodes?: Nodes;
   readonly volumes: VolumeStore;
   readonly backups: BackupStore;
   /** Absent if it runs only its templates. */
@@ -55,7 +85,7 @@ export interface Provider {
   /** Readies it to run, from its saved memory or its files. It runs once it has a lease. */
   load(id: string): Promise<void>;
   /** These two end its processes. */
-  updateImage(id: string, source: Omit<RootSource, "tenant">): Promise<void>;
+  updateImage(id: string, source: RootSource): Promise<void>;
   rollBack(id: string, snapshot: SnapshotUse): Promise<void>;
   /** One that is not `toKeep` is used at once, and need not outlive a loss of power. */
   snapshot(id: string, snapshot: SnapshotUse & { toKeep: boolean }): Promise<{ hasMemory: boolean; sizeBytes: number }>;

@@ -11,7 +11,7 @@ export type Habits = Required<Pick<CreateParams, "lifetime_ms" | "on_timeout" | 
 
 export const habitsOf = (sandbox: SandboxRow): Habits => JSON.parse(sandbox.habits);
 
-const RESTS = ["requested", "stopped", "timeout", "idle"] as const;
+const RESTS = ["requested", "stopped", "timeout", "idle", "moving"] as const;
 
 /** A pause that only a caller ends, unlike one for budget or for a key. */
 export interface Rest {
@@ -21,6 +21,10 @@ export interface Rest {
 }
 
 export const isHeld = (sandbox: SandboxRow): boolean => RESTS.some((reason) => reason === sandbox.state_reason);
+
+/** Paused by no wish of its caller's, and woken by any call. */
+export const isAsleep = ({ state_reason }: Pick<SandboxRow, "state_reason">): boolean =>
+  state_reason === "idle" || state_reason === "moving";
 
 /** Whether passing `expires_at_ms` pauses it, rather than ending it. */
 export const pausesOnTimeout = (sandbox: SandboxRow): boolean =>

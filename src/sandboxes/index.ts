@@ -1,4 +1,4 @@
-export type { Provider } from "../providers/provider.ts";
+export type { Nodes, Provider } from "../providers/provider.ts";
 export * from "./connections.ts";
 export * from "./events.ts";
 export * from "./forgetting.ts";
@@ -6,6 +6,7 @@ export * from "./git-source.ts";
 export * from "./habits.ts";
 export * from "./hosted-spec.ts";
 export * from "./inline-files.ts";
+export * from "./placements.ts";
 export * from "./previews.ts";
 export * from "./records.ts";
 export * from "./remotes.ts";

@@ -141,6 +141,12 @@ export function sleepers(db: Db): Promise<Pick<Sandbox, "id" | "service" | "auto
   return live.where("state", "=", "running").where("auto_sleep_ms", ">", 0).execute();
 }
 
+/** In a cluster, those that wait for something that no deadline stands for. */
+export function stragglers(db: Db): Promise<Pick<Sandbox, "id" | "state" | "state_reason">[]> {
+  const live = db.selectFrom("sandboxes").select(["id", "state", "state_reason"]).where("ended_at_ms", "is", null);
+  return live.where((row) => row("state", "=", "creating").or("state_reason", "in", ["moving", "node_lost"])).execute();
+}
+
 export const defaultsOf = (sandbox: SandboxRow): CommandDefaults => JSON.parse(sandbox.defaults);
 export const secretsOf = (sandbox: Sandbox): string[] => JSON.parse(sandbox.secrets);
 

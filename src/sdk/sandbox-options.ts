@@ -126,7 +126,10 @@ export interface PauseOptions extends StopOptions {
   toDisk?: boolean;
 }
 
-export interface ResumeOptions extends RepeatOptions, Pick<UpdateOptions, "maxCostCents" | "lifetimeMs"> {}
+export interface ResumeOptions extends RepeatOptions, Pick<UpdateOptions, "maxCostCents" | "lifetimeMs"> {
+  /** If its node is lost, go back to its last save. All since `savedAt` is lost. */
+  restore?: boolean;
+}
 
 export interface RollbackOptions extends RepeatOptions {
   /** Leave processes, memory and `/tmp` out. */

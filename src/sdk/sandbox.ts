@@ -258,7 +258,7 @@ export class Sandbox implements AsyncDisposable {
 
   /** Resumes it if it is paused, and starts it if it is stopped. */
   async resume(options: ResumeOptions = {}): Promise<SandboxInfo> {
-    checkOptions("sandbox.resume", options, ["lifetimeMs", "maxCostCents", ...REPEAT_OPTIONS]);
+    checkOptions("sandbox.resume", options, ["lifetimeMs", "maxCostCents", "restore", ...REPEAT_OPTIONS]);
     return camelKeys((await this.#post<wire.SandboxInfo>("resume", options)).data);
   }
 

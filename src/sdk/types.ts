@@ -64,6 +64,10 @@ export interface SandboxInfo extends PreviewSettings {
   memory: "resident" | "on_disk" | "none";
   /** Why it is paused and still resident, if saving it has failed. */
   saveFailure: string | null;
+  /** In a cluster, the node that has it. Null while it is only in the bucket. */
+  node: string | null;
+  /** In a cluster, its last save in the bucket, to which a restore goes back. */
+  savedAt: string | null;
   endedAt: string | null;
   /** A session's cap. Null where only the key's limit applies. */
   maxCostCents: number | null;

@@ -85,9 +85,10 @@ function check(place: string, key: string, value: unknown): unknown {
   if (!schema) throw unknownKeyError(place, key);
   const result = z.safeParse(schema, coerce(value, schema));
   if (result.success) return result.data;
-  const shown = key.endsWith("secret")
-    ? "set"
-    : withoutCredentials(typeof value === "number" ? String(value) : JSON.stringify(value)).slice(0, 80);
+  const shown =
+    key.endsWith("secret") || key === "database.url"
+      ? "set"
+      : withoutCredentials(typeof value === "number" ? String(value) : JSON.stringify(value)).slice(0, 80);
   const requirement = requirementOf(result.error.issues[0], schema);
   throw new CorralError("invalid_config", `${place}: ${key} is ${shown}, but ${requirement}. Change or remove it.`);
 }

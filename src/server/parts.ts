@@ -1,6 +1,8 @@
 /** Builds the server's parts from the configuration. */
 import { availableParallelism, totalmem } from "node:os";
 import { join } from "node:path";
+import type { Shape } from "../contract/computer.ts";
+import { CorralError } from "../contract/errors.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import type { Logger } from "../contract/logger.ts";
 import { MIB, toMicros } from "../contract/units.ts";
@@ -8,16 +10,16 @@ import type { Context, Service } from "../gateway/context.ts";
 import { Gateway } from "../gateway/gateway.ts";
 import { pricesOf, staleWarning } from "../pricing/catalogue.ts";
 import { localProvider } from "../providers/local.ts";
-import type { Store } from "../store/store.ts";
+import type { Provider } from "../providers/provider.ts";
 import { Worker } from "../worker/worker.ts";
 import { loadCatalogue } from "./catalogue-file.ts";
 import type { Config } from "./config-schema.ts";
-import { keepRotatedKey, openVault } from "./home-files.ts";
+import { openVault } from "./home-files.ts";
 import { hostedServices } from "./hosted-services.ts";
 import { findNetworkSettings } from "./network/index.ts";
 import { setUpPayments } from "./payments.ts";
 import { rootlessUid } from "./rootless.ts";
-import type { Assets } from "./setup/index.ts";
+import { type Assets, findAssets } from "./setup/index.ts";
 import { installRuncOnFirstUse } from "./setup/runc.ts";
 import { vmSettings } from "./setup/vm.ts";
 import { readShippedTemplates } from "./shipped-templates.ts";
@@ -55,18 +57,28 @@ export function startWorker(config: Config, assets: Assets, log: Logger): Promis
   });
 }
 
-function localService({ limits, prices }: Config, worker: Worker): Service {
-  const maxShape = {
+export function requireAssets(config: Config): Assets {
+  const assets = findAssets(config);
+  if (assets) return assets;
+  throw new CorralError("not_set_up", "Set-up did not finish. Run `corral doctor` to see what is missing.");
+}
+
+export function maxShapeOf({ limits }: Config): Shape {
+  return {
     vcpus: limits.max_vcpus ?? Math.max(availableParallelism(), DEFAULT_SHAPE.vcpus),
     memoryMib: limits.max_memory_mib ?? Math.max(Math.floor(totalmem() / MIB), DEFAULT_SHAPE.memoryMib),
     diskMib: limits.max_disk_mib,
   };
+}
+
+export function localProviderOf(config: Config, worker: Worker): Provider {
+  const { max_lifetime_ms: maxLifetimeMs, max_retention_ms: maxRetentionMs } = config.limits;
+  return localProvider(worker, { maxShape: maxShapeOf(config), maxLifetimeMs, maxRetentionMs });
+}
+
+function localService({ prices }: Config, provider: Provider): Service {
   return {
-    provider: localProvider(worker, {
-      maxShape,
-      maxLifetimeMs: limits.max_lifetime_ms,
-      maxRetentionMs: limits.max_retention_ms,
-    }),
+    provider,
     category: "compute",
     isOutside: false,
     prices: {
@@ -89,19 +101,22 @@ function localService({ limits, prices }: Config, worker: Worker): Service {
   };
 }
 
-export async function buildGateway(
-  config: Config,
-  store: Store,
-  worker: Worker,
-  assets: Assets,
-  log: Logger,
-  onCall: Context["onCall"],
-): Promise<Gateway> {
+interface GatewayParts extends Pick<Context, "store" | "log" | "onCall" | "onRotation"> {
+  /** Of the service `local`. */
+  provider: Provider;
+  /** Stands for what the shipped templates are built on. */
+  foundation: unknown;
+  /** Holds the vault's key and the installation's identity. */
+  secretsDir: string;
+}
+
+export async function buildGateway(config: Config, parts: GatewayParts): Promise<Gateway> {
+  const { store, log, onCall, onRotation, secretsDir } = parts;
   const { url, secret, percents } = config.webhook;
   const catalogue = loadCatalogue(config);
-  const vault = openVault(config.vault_key_path ?? join(config.home, "vault.key"));
-  const local = localService(config, worker);
-  const hosted = await hostedServices(config, { store, vault, log, flatPrices: local.prices });
+  const vault = openVault(config.vault_key_path ?? join(secretsDir, "vault.key"));
+  const local = localService(config, parts.provider);
+  const hosted = await hostedServices({ ...config, home: secretsDir }, { store, vault, log, flatPrices: local.prices });
   const services = new Map([["local", local], ...hosted]);
   const payments = setUpPayments(config, vault, [...services.keys()]);
   const gateway = new Gateway({
@@ -112,8 +127,8 @@ export async function buildGateway(
     outsideLimitMicros: toMicros(config.limits.outside_monthly_cents),
     sleep: { autoSleepMs: config.sleep.after_ms, retentionMs: config.sleep.retention_ms },
     webhook: url && secret ? { url, secret, percents } : undefined,
-    shipped: readShippedTemplates(assets),
-    onRotation: (name, rotated) => keepRotatedKey(config.home, name, rotated),
+    shipped: readShippedTemplates(parts.foundation),
+    onRotation,
   });
   await gateway.useStoredLogins();
   await gateway.payments.start();

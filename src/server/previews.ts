@@ -5,7 +5,6 @@ import { isServicePort, PORT_HEADER, SANDBOX_HEADER } from "../edges/e2b/claims.
 import { type Arrival, servePreview } from "../edges/preview/edge.ts";
 import { type Target, targetInHeaders, targetInHost } from "../edges/preview/target.ts";
 import { takeUpgrades } from "../edges/preview/upgrades.ts";
-import type { Gates } from "../gate/gates.ts";
 import type { Gateway } from "../gateway/gateway.ts";
 import type { Config } from "./config-schema.ts";
 import { listen } from "./listen.ts";
@@ -16,7 +15,7 @@ const PORTS = 65_536;
 
 interface Parts {
   gateway: Gateway;
-  gates: Gates;
+  protect(port: number): void;
   onDemand: boolean;
   respondAsE2b: RequestListener;
 }
@@ -29,7 +28,7 @@ export function servePreviewByHeaders(gateway: Gateway, arrival: Arrival): void 
 /** A port that nobody chose gives way to any free one. */
 export async function listenForPreviews(
   config: Config,
-  { gateway, gates, onDemand, respondAsE2b }: Parts,
+  { gateway, protect, onDemand, respondAsE2b }: Parts,
 ): Promise<Server> {
   const { port: chosen, url: publicUrl } = config.previews;
   const serve = (arrival: Arrival) => void servePreview(gateway, arrival);
@@ -55,7 +54,7 @@ export async function listenForPreviews(
   });
   server.maxConnections = MAX_CLIENTS;
   takeUpgrades(server, serve, (incoming) => !e2bServiceOf(incoming));
-  gates.protect(port);
+  protect(port);
   gateway.previews.site = publicUrl
     ? { url: new URL(publicUrl).origin, directPort: null }
     : { url: `http://${LOCAL_DOMAIN}:${port}`, directPort: port };

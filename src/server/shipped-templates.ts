@@ -5,7 +5,6 @@ import { join } from "node:path";
 import type { Isolation } from "../contract/sandboxes.ts";
 import { BuildRequest, type ShippedTemplate } from "../contract/templates.ts";
 import { packageRoot } from "./package-root.ts";
-import type { Assets } from "./setup/index.ts";
 
 const FOLDER = join(packageRoot, "guest", "templates");
 const SETTINGS_FILE = "template.json";
@@ -20,7 +19,8 @@ export const shippedNames = (): string[] =>
 export const needsVm = (name: string): boolean =>
   readdirSync(FOLDER).includes(name) && settingsOf(name).isolation === "vm";
 
-export function readShippedTemplates(assets: Assets): Map<string, ShippedTemplate> {
+/** Another `foundation` makes them all out of date. */
+export function readShippedTemplates(foundation: unknown): Map<string, ShippedTemplate> {
   const read = (name: string): ShippedTemplate => {
     const { aliases = [], isolation, ...settings } = settingsOf(name);
     const paths = readdirSync(join(FOLDER, name), { recursive: true, encoding: "utf8" }).filter(
@@ -29,7 +29,7 @@ export function readShippedTemplates(assets: Assets): Map<string, ShippedTemplat
     const texts = paths.map((path) => [path, readFileSync(join(FOLDER, name, path), "utf8")]);
     const { Dockerfile: dockerfile, [SETTINGS_FILE]: _, ...files } = Object.fromEntries(texts.sort());
     const request = BuildRequest.parse({ ...settings, name, dockerfile, files });
-    const version = createHash("sha256").update(JSON.stringify([request, assets]));
+    const version = createHash("sha256").update(JSON.stringify([request, foundation]));
     return { request, aliases, isolation, version: version.digest("hex") };
   };
   return new Map(readdirSync(FOLDER).map((name) => [name, read(name)]));

@@ -161,7 +161,7 @@ create index calls_failed on calls (id) where outcome = 'failed'`;
 const CLUSTER = `
 alter table calls add column server_id text;
 create table placements (
-  id text primary key, node text, save text, is_saved integer not null, cut_off_at_ms bigint
+  id text primary key, node text, save text, is_saved integer not null, cut_off_at_ms bigint, leased_until_ms bigint
 );
 create index placements_by_node on placements (node);
 create table images (

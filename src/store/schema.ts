@@ -331,8 +331,8 @@ export interface PlacementRow {
   save: string | null;
   /** It has not changed since that. */
   is_saved: 0 | 1;
-  /** When its node first could not be told to pause it. */
   cut_off_at_ms: number | null;
+  leased_until_ms?: number | null;
 }
 
 /** In a cluster, the names that keys have given to images. */

@@ -160,9 +160,15 @@ class Sandbox:
         """Like `pause`, but keeps only its files."""
         return record(SandboxInfo, self._post("stop", retention_ms=retention_ms)["data"])
 
-    def resume(self, *, lifetime_ms: int | None = None, max_cost_cents: float | None = None) -> SandboxInfo:
-        """Resumes it if it is paused, and starts it if it is stopped."""
-        return record(SandboxInfo, self._post("resume", lifetime_ms=lifetime_ms, max_cost_cents=max_cost_cents)["data"])
+    def resume(
+        self, *, lifetime_ms: int | None = None, max_cost_cents: float | None = None, restore: bool | None = None
+    ) -> SandboxInfo:
+        """Resumes it if it is paused, and starts it if it is stopped.
+
+        With `restore`, one whose node is lost goes back to its last save.
+        """
+        reply = self._post("resume", lifetime_ms=lifetime_ms, max_cost_cents=max_cost_cents, restore=restore)
+        return record(SandboxInfo, reply["data"])
 
     def snapshot(
         self, name: str | None = None, *, files_only: bool | None = None, retention_ms: int | None = None

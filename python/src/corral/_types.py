@@ -68,6 +68,10 @@ class SandboxInfo:
     """Its total so far."""
     isolation_note: str | None = None
     """What to know of its isolation on this server, such as that it shares the host's kernel."""
+    node: str | None = None
+    """In a cluster, the node that has it."""
+    saved_at: str | None = None
+    """In a cluster, its last save in the bucket, to which a restore goes back."""
 
 
 @dataclass(frozen=True)

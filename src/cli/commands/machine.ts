@@ -4,9 +4,9 @@ import { readCredentials, readServerFile } from "../../sdk/node/local-server.ts"
 import type { JsonFlag } from "../flags.ts";
 import { print, printJson } from "../output.ts";
 
-const report = (line: string): void => void process.stderr.write(`${line}\n`);
+export const report = (line: string): void => void process.stderr.write(`${line}\n`);
 
-async function load(overrides: { port?: number; host?: string } = {}) {
+export async function load(overrides: { port?: number; host?: string } = {}) {
   if (process.platform !== "linux") {
     const message = "The server runs only on Linux. Set CORRAL_URL and CORRAL_API_KEY to one; see docs/install.md.";
     throw new CorralError("unsupported", message);
@@ -48,6 +48,7 @@ export async function setup(templates: string[], flags: { user?: string }): Prom
 
 export async function serve(flags: { port?: number; host?: string; onDemand?: boolean }): Promise<number> {
   const { server, config } = await load({ port: flags.port, host: flags.host });
+  if (config.database.url) return (await import("../../server/cluster/replica.ts")).serveReplica(config, report);
   if (!server.isRoot()) return server.serveAsUser(config, process.argv.slice(2), report);
   return server.serve(config, { onDemand: flags.onDemand === true, report });
 }

@@ -20,11 +20,13 @@ export const pause = async (id: string, { retention, toDisk, json }: Flags): Pro
 export const stop = async (id: string, { retention, json }: Flags): Promise<void> =>
   printSandbox(await (await connectToAny(id)).stop({ retentionMs: retention }), { json });
 
-export async function resume(id: string, { lifetime, maxCostCents, json }: Flags): Promise<void> {
+export async function resume(id: string, flags: Flags & { restore?: boolean }): Promise<void> {
+  const { lifetime, maxCostCents, restore, json } = flags;
   const sandbox = await connectToAny(id);
   const { crashes } = await sandbox.info();
-  const info = await sandbox.resume({ lifetimeMs: lifetime, maxCostCents });
-  if (info.crashes > crashes) note(`it started from its files alone, because ${info.lastCrash}`);
+  const info = await sandbox.resume({ lifetimeMs: lifetime, maxCostCents, restore });
+  if (info.crashes > crashes)
+    note(restore ? `${info.lastCrash}` : `it started from its files alone, because ${info.lastCrash}`);
   return printSandbox(info, { json });
 }
 

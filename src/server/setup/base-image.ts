@@ -67,15 +67,15 @@ const OPTIONS = [
   `--customize-hook=chroot "$1" sh -eu <<'END'${FINISH}END`,
 ];
 
-const ASSET = assetName("image-base", [process.arch, SUITE, OPTIONS]);
+export const BASE_IMAGE = assetName("image-base", [process.arch, SUITE, OPTIONS]);
 
 /** The root filesystem's folder, if it is built. */
 export function findBaseImage(assetsDir: string): string | undefined {
-  return findAsset(assetsDir, ASSET);
+  return findAsset(assetsDir, BASE_IMAGE);
 }
 
 export function buildBaseImage(shop: Workshop, archive: Archive): Promise<void> {
-  return makeAsset(shop, ASSET, (target) =>
+  return makeAsset(shop, BASE_IMAGE, (target) =>
     bootstrapRoot(shop, archive, { name: "building the base image", target, options: OPTIONS }),
   );
 }

@@ -18,11 +18,11 @@ const PATTERNS: [RegExp, string][] = [
 ];
 
 /** A provider of nodes or of webhooks often puts the account's key in the URL's path. */
-function secretsIn({ webhook, stripe, evm, tempo, traces }: Config): string[] {
+function secretsIn({ webhook, stripe, evm, tempo, traces, s3 }: Config): string[] {
   const paths = [webhook.url, evm.rpc_url, evm.facilitator_url, tempo.rpc_url].map(
     (url) => url && new URL(url).pathname,
   );
-  const all = [webhook.secret, stripe.secret, evm.facilitator_secret, traces.secret, ...paths];
+  const all = [webhook.secret, stripe.secret, evm.facilitator_secret, traces.secret, s3.secret, ...paths];
   return all.flatMap((text) => (text && text.length >= LEAST_SECRET_LENGTH ? JSON.stringify(text).slice(1, -1) : []));
 }
 

@@ -14,7 +14,7 @@ const BUCKETS_S = [0.001, 0.005, 0.025, 0.1, 0.25, 1, 5, 30, 300];
 export interface Sources {
   db: Db;
   poolReady(): number;
-  freeDiskBytes(): number;
+  freeDiskBytes: (() => number) | undefined;
 }
 
 export class Prometheus implements Recorder {
@@ -71,7 +71,8 @@ export class Prometheus implements Recorder {
       if (period === monthOf(dayOf(Date.now()))) this.#spent.set(labels, toCents(credits_posted_micros));
     }
     this.#pool.set(poolReady());
-    this.#freeDisk.set(freeDiskBytes());
+    if (freeDiskBytes) this.#freeDisk.set(freeDiskBytes());
+    else this.#freeDisk.remove();
     return this.#registry.metrics();
   }
 

@@ -1,0 +1,39 @@
+/** What the replicas of a cluster keep in their database about where things are. */
+import type { ImageInfo } from "./images.ts";
+import type { NodeReport, Save, SharedImage } from "./nodes.ts";
+
+/** Of a sandbox, a volume or a snapshot. */
+export interface Placement<Saved = Save> {
+  id: string;
+  /** A create sets it before the node has the sandbox. */
+  node: string | null;
+  save: Saved | null;
+  /** Its save is the truth, whatever a node has. */
+  isSaved: boolean;
+  /** Since when its node has been out of reach. */
+  cutOffAtMs: number | null;
+  /** Kept for a sandbox that has a save, which may not run anywhere else before then. */
+  leasedUntilMs: number | null;
+}
+
+export type SnapshotSave = Pick<Save, "key"> & Pick<NodeReport, "processor">;
+
+export interface PlacementBook {
+  find<Saved>(id: string): Promise<Placement<Saved> | undefined>;
+  add(id: string, node: string | null, save?: SnapshotSave): Promise<void>;
+  /** False if it has been removed. */
+  change(id: string, changes: Partial<Omit<Placement, "id">>): Promise<boolean>;
+  remove<Saved>(id: string): Promise<Placement<Saved> | undefined>;
+  ids(kind: "sandbox" | "volume"): Promise<string[]>;
+  /** Of all that are on a node. */
+  placed(): Promise<Pick<Placement, "id" | "node" | "isSaved" | "cutOffAtMs">[]>;
+  saves(): Promise<{ id: string; save: Save }[]>;
+  setCutOff(node: string, atMs: number | null): Promise<void>;
+}
+
+/** Where the tenant is undefined, all of them are meant. */
+export interface ImageBook {
+  list(tenant: string | undefined, name?: string): Promise<SharedImage[]>;
+  put(tenant: string, image: SharedImage): Promise<void>;
+  remove(tenant: string | undefined, name: ImageInfo["name"]): Promise<void>;
+}

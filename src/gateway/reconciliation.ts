@@ -1,0 +1,67 @@
+/** Brings the machines in line with the database. */
+import { forgetOldReceipts, unfinishedCalls } from "../billing/index.ts";
+import { CorralError } from "../contract/errors.ts";
+import { LOCAL } from "../contract/hosted.ts";
+import { liveSandboxIds } from "../sandboxes/index.ts";
+import { type Context, serviceOf } from "./context.ts";
+import { applyEgress } from "./egress.ts";
+import { whyEnded } from "./lookup.ts";
+import { failCall } from "./path.ts";
+import { sweepSnapshots } from "./snapshots.ts";
+import { attend, beginVisits, endSandbox } from "./timers.ts";
+import { sweepVolumes } from "./volumes.ts";
+
+/** A cluster's nodes tell of what needs attention, so there each round checks only this many, taking all in turn. */
+const CLUSTER_VISITS = 500;
+const MINUTE_MS = 60_000;
+
+/** Those that this server is no longer carrying out, and those of servers that have gone. */
+export async function failDeadCalls(context: Context): Promise<void> {
+  const { db, peers } = context.store;
+  const interrupted = new CorralError("internal", "The server stopped during the call, and charged nothing for it.");
+  const verdicts = new Map<string, Promise<boolean>>();
+  function isAlive(serverId: string): Promise<boolean> {
+    if (!verdicts.has(serverId)) verdicts.set(serverId, peers.isAlive(serverId));
+    return verdicts.get(serverId) as Promise<boolean>;
+  }
+  for (const call of await unfinishedCalls(db)) {
+    const serverId = call.server_id ?? "";
+    const isRunning =
+      serverId === peers.id ? context.runningCalls.has(call.id) : (await isAlive(serverId)) || !peers.isSettled;
+    if (!isRunning) await failCall(context, call, interrupted);
+  }
+}
+
+function shareOf(ids: string[], nowMs: number): string[] {
+  const start = (Math.floor(nowMs / MINUTE_MS) % Math.ceil(ids.length / CLUSTER_VISITS)) * CLUSTER_VISITS;
+  return ids.toSorted().slice(start, start + CLUSTER_VISITS);
+}
+
+/** Finishes whatever a dead server or a failed write left halfway. Safe at any time. */
+export async function reconcile(context: Context): Promise<void> {
+  const { db } = context.store;
+  await failDeadCalls(context);
+  await forgetOldReceipts(db, context.nowMs());
+
+  // A record comes before its sandbox, so listing in this order never mistakes a new sandbox for an orphan.
+  const held = await Promise.all(
+    [...context.services.values()].map(async ({ provider }) => ({ provider, ids: await provider.ids() })),
+  );
+  const live = new Set(await liveSandboxIds(db));
+  for (const { provider, ids } of held) {
+    const destroy = (id: string) => provider.destroy(id, whyEnded(id, null));
+    const orphans = ids.filter((id) => !live.has(id));
+    if (provider.hosting) await Promise.all(orphans.map(destroy));
+    else for (const id of orphans) await destroy(id);
+  }
+  const ids = serviceOf(context, LOCAL).provider.nodes ? shareOf([...live], context.nowMs()) : [...live];
+  await beginVisits(context, ids, async (sandbox) => {
+    const exists = await serviceOf(context, sandbox.service).provider.condition(sandbox.id);
+    if (exists?.place !== "cut_off") await applyEgress(context, sandbox.id);
+    return exists || sandbox.state === "creating" ? attend(context, sandbox) : endSandbox(context, sandbox, "lost");
+  });
+  // Last, since in a cluster these need the bucket.
+  await sweepSnapshots(context);
+  await sweepVolumes(context);
+  await context.builds.reconcile();
+}

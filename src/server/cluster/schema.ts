@@ -1,0 +1,2 @@
+/** For the command line, which may not reach the store itself. */
+export { migrateStore } from "../../store/postgres.ts";
