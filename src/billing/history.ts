@@ -8,8 +8,13 @@ export type CallRecord = CallRow;
 export type CallEnding = Pick<CallRow, "outcome"> &
   Partial<Pick<CallRow, "error" | "message" | "charged_micros" | "duration_ms">>;
 
+/** A refused call may name anything, and an entry in an index of PostgreSQL's holds about 2,700 bytes. */
+const indexable = (name: string) => name.slice(0, 256);
+
 export async function recordCall(db: Db, call: CallRecord): Promise<void> {
-  await db.insertInto("calls").values(call).execute();
+  const [service, action] = [indexable(call.service), indexable(call.action)];
+  const row = { ...call, service, action, sandbox_id: call.sandbox_id && indexable(call.sandbox_id) };
+  await db.insertInto("calls").values(row).execute();
 }
 
 /** A call ends once: a second ending changes nothing. */
@@ -75,12 +80,14 @@ export async function readHistory(db: Db, keyId: string | undefined, query: Hist
     .orderBy("id", query.order ?? "desc")
     .limit(query.limit)
     .execute();
-  return rows.map(({ id, key_id: _, by_owner, created_at_ms, price_micros, charged_micros, ...rest }) => ({
-    transaction_id: id,
-    created_at: new Date(created_at_ms).toISOString(),
-    ...rest,
-    by_owner: by_owner === 1,
-    price_cents: price_micros === null ? null : toCents(price_micros),
-    charged_cents: toCents(charged_micros),
-  }));
+  return rows.map(
+    ({ id, key_id: _, server_id: _server, by_owner, created_at_ms, price_micros, charged_micros, ...rest }) => ({
+      transaction_id: id,
+      created_at: new Date(created_at_ms).toISOString(),
+      ...rest,
+      by_owner: by_owner === 1,
+      price_cents: price_micros === null ? null : toCents(price_micros),
+      charged_cents: toCents(charged_micros),
+    }),
+  );
 }

@@ -1,3 +1,4 @@
+export { CommitInDoubt } from "../store/doubt.ts";
 export type { Db, Store } from "../store/store.ts";
 export * from "./alerts.ts";
 export * from "./budgets.ts";

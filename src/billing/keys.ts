@@ -104,6 +104,8 @@ export async function changeKey(db: Db, id: string, { policy, secret, ...rest }:
 
 /** Makes the key, or gives the one of that name this secret and leaves the rest of it alone. */
 export async function ensureKey(db: Db, definition: KeyDefinition): Promise<void> {
+  // Or two servers that start at once would both find none.
+  if (!db.isTransaction) return db.transaction().execute((tx) => ensureKey(tx, definition));
   const known = await keyWhere(db, "name", definition.name);
   await (known ? changeKey(db, known.id, { secret: definition.secret }) : insertKey(db, definition, Date.now()));
 }

@@ -22,6 +22,9 @@ export function fingerprintOf(request: unknown): string {
   return createHash("sha256").update(JSON.stringify(request, sorted)).digest("hex");
 }
 
+const inProgress = () =>
+  new CorralError("idempotency_in_progress", "A call with that Idempotency-Key is under way. Repeat this later.");
+
 export async function findReceipt<Data>(db: Db, claim: Claim): Promise<Receipt<Data> | undefined> {
   const row = await db
     .selectFrom("receipts")
@@ -34,13 +37,16 @@ export async function findReceipt<Data>(db: Db, claim: Claim): Promise<Receipt<D
     throw new CorralError("idempotency_mismatch", "That Idempotency-Key was used for another request. Use a new one.");
   }
   if (row.receipt !== null) return { ...JSON.parse(row.receipt), replayed: true };
-  throw new CorralError("idempotency_in_progress", "A call with that Idempotency-Key is under way. Repeat this later.");
+  throw inProgress();
 }
 
 /** In the transaction that holds the call's money. */
 export async function claimReceipt(tx: Db, claim: Claim, callId: string, nowMs: number): Promise<void> {
   const row = { ...claim, call_id: callId, receipt: null, size_bytes: 0, created_at_ms: nowMs };
-  await tx.insertInto("receipts").values(row).execute();
+  const insertion = tx.insertInto("receipts").values(row);
+  const done = await insertion.onConflict((conflict) => conflict.doNothing()).executeTakeFirst();
+  // Another server has claimed it since this one looked.
+  if (!done.numInsertedOrUpdatedRows) throw inProgress();
 }
 
 async function hasRoom(tx: Db, keyId: string, sizeBytes: number): Promise<boolean> {

@@ -86,6 +86,8 @@ export const ERROR_STATUS = {
   /** A shipped template is being built, on its first use. */
   template_not_ready: 503,
   payments_unavailable: 503,
+  /** A cluster's database is down or out of reach. */
+  database_unavailable: 503,
   /** A payment may or may not have settled. If it has, it becomes the key's balance. */
   payment_pending: 504,
   disk_full: 507,

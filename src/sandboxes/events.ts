@@ -13,9 +13,11 @@ export const shownState = ({ state, state_reason }: Pick<Standing, "state" | "st
 async function insertEvent(tx: Db, type: SandboxEvent["type"], sandbox: Standing, nowMs: number, detail?: string) {
   const { id: sandbox_id, key_id, state_reason: reason } = sandbox;
   const row = { type, key_id, sandbox_id, state: shownState(sandbox), reason, detail: detail ?? null };
+  // A sequence would leave a hole at each rollback.
+  const id = sql<number>`(select coalesce(max(id), 0) + 1 from events)`;
   await tx
     .insertInto("events")
-    .values({ ...row, created_at_ms: nowMs })
+    .values({ id, ...row, created_at_ms: nowMs })
     .execute();
 }
 

@@ -1,5 +1,5 @@
 /** The database's versions. A released migration never changes; a change of schema adds one. */
-import { type Kysely, type Migration, sql } from "kysely";
+import { type Kysely, type Migration, PostgresAdapter, sql } from "kysely";
 
 const FIRST_SCHEMA = `
 create table keys (
@@ -169,10 +169,17 @@ create table images (
   size_bytes bigint not null, created_at_ms bigint not null, primary key (key_id, name)
 )`;
 
+export const isPostgres = <Tables>(db: Kysely<Tables>): boolean => db.getExecutor().adapter instanceof PostgresAdapter;
+
+/** SQLite's integers all have 64 bits, and its text is ordered by its bytes. Ids are cursors, so that matters. */
+const forPostgres = (script: string) =>
+  script.replaceAll(/(?<=\w) integer\b/g, " bigint").replaceAll(/(?<=\w) text\b/g, ' text collate "C"');
+
 function statements(script: string): Migration {
   return {
     async up(db: Kysely<unknown>) {
-      for (const statement of script.split(";")) await sql.raw(statement).execute(db);
+      const fitted = isPostgres(db) ? forPostgres(script) : script;
+      for (const statement of fitted.split(";")) await sql.raw(statement).execute(db);
     },
   };
 }

@@ -1,5 +1,4 @@
 /** The database's tables. Money is in micros and times are in Unix milliseconds. */
-import type { Generated } from "kysely";
 import type { ErrorCode } from "../contract/errors.ts";
 import type { SandboxEvent } from "../contract/events.ts";
 import type { Remote } from "../contract/hosted.ts";
@@ -312,7 +311,7 @@ export interface ConnectionRow extends Omit<Connection, "connection_id" | "start
 
 export interface EventRow extends Omit<SandboxEvent, "cursor" | "created_at" | "key_name"> {
   /** Its cursor. */
-  id: Generated<number>;
+  id: number;
   key_id: string;
   created_at_ms: number;
 }

@@ -2,6 +2,7 @@ import { type FileHandle, open } from "node:fs/promises";
 import { Kysely, Migrator, SqliteAdapter, type SqliteDatabase, SqliteDialect, type SqliteStatement } from "kysely";
 import Database from "libsql";
 import { CorralError, messageOf } from "../contract/errors.ts";
+import { ALONE, type Peers } from "../contract/peers.ts";
 import { MIGRATIONS } from "./migrations.ts";
 import type { Schema } from "./schema.ts";
 
@@ -30,15 +31,40 @@ class AtomicSqliteDialect extends SqliteDialect {
   }
 }
 
+/** What differs between SQLite and PostgreSQL, besides the dialect. */
+interface Engine {
+  flush(): Promise<void>;
+  copyTo(path: string): Promise<void>;
+  close(): Promise<void>;
+}
+
+function sqliteEngine(path: string, log: FileHandle): Engine {
+  return {
+    // It waits off the main thread, which `synchronous = full` would not.
+    flush: () => log.datasync(),
+    // It is read on another thread and connection, so that calls go on meanwhile.
+    async copyTo(target) {
+      const reader = new (await import("libsql/promise")).default(path, {});
+      try {
+        await reader.exec(`pragma busy_timeout = 5000; vacuum into '${target.replaceAll("'", "''")}'`);
+      } finally {
+        reader.close();
+      }
+    },
+    close: () => log.close(),
+  };
+}
+
 export class Store {
   readonly db: Db;
-  readonly #path: string;
-  readonly #log: FileHandle;
+  readonly peers: Peers;
+  readonly #engine: Engine;
 
-  private constructor(db: Db, path: string, log: FileHandle) {
+  /** See `Store.open` for SQLite, and `connectStore` for PostgreSQL. */
+  constructor(db: Db, peers: Peers, engine: Engine) {
     this.db = db;
-    this.#path = path;
-    this.#log = log;
+    this.peers = peers;
+    this.#engine = engine;
   }
 
   static async open(path: string): Promise<Store> {
@@ -52,7 +78,7 @@ export class Store {
         provider: { getMigrations: async () => MIGRATIONS },
       }).migrateToLatest();
       if (error) throw error;
-      return new Store(db, path, await open(`${path}-wal`, "r"));
+      return new Store(db, ALONE, sqliteEngine(path, await open(`${path}-wal`, "r")));
     } catch (cause) {
       const fix = /is missing/.test(messageOf(cause))
         ? "A newer Corral wrote it: upgrade this one"
@@ -63,28 +89,29 @@ export class Store {
     }
   }
 
+  /** One at a time, among all the servers of this database. So `work` must not wait for anything else. */
   transact<Result>(work: (tx: Db) => Promise<Result>): Promise<Result> {
     return this.db.transaction().execute(work);
   }
 
-  /** Puts every commit so far on the disk. It waits off the main thread, which `synchronous = full` would not. */
-  flush(): Promise<void> {
-    return this.#log.datasync();
+  /** Sees the database at one instant, and writes nothing. On PostgreSQL it keeps nobody waiting. */
+  read<Result>(work: (tx: Db) => Promise<Result>): Promise<Result> {
+    return this.db.transaction().setAccessMode("read only").execute(work);
   }
 
-  /** As it is at one instant. It is read on another thread and connection, so that calls go on meanwhile. */
-  async copyTo(path: string): Promise<void> {
-    const reader = new (await import("libsql/promise")).default(this.#path, {});
-    try {
-      await reader.exec(`pragma busy_timeout = 5000; vacuum into '${path.replaceAll("'", "''")}'`);
-    } finally {
-      reader.close();
-    }
+  /** Puts every commit so far on the disk. */
+  flush(): Promise<void> {
+    return this.#engine.flush();
+  }
+
+  /** To a file, as it is at one instant. */
+  copyTo(path: string): Promise<void> {
+    return this.#engine.copyTo(path);
   }
 
   async close(): Promise<void> {
     await this.db.destroy();
-    await this.#log.close();
+    await this.#engine.close();
   }
 }
 

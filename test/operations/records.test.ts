@@ -73,7 +73,7 @@ test("streams are limited for each key, and end when it is revoked", async () =>
 test("a slow reader is given a page at a time, and is told of what retention took meanwhile", async () => {
   await using model = await modelledGateway({ retention: A_DAY });
   const row = { type: "sandbox.created", key_id: model.key.id, sandbox_id: "s1", state: "running" };
-  const rows = Array.from({ length: 1200 }, () => ({ ...row, created_at_ms: model.nowMs }));
+  const rows = Array.from({ length: 1200 }, (_, index) => ({ ...row, id: index + 1, created_at_ms: model.nowMs }));
   await model.store.db.insertInto("events").values(rows).execute();
   expect(await eventsFor(model)).toHaveLength(1200);
   const slow = model.gateway.events.stream(model.key, { cursor: "0", follow: false }, NEVER);

@@ -7,7 +7,7 @@ import { CorralError } from "../../src/contract/errors.ts";
 import { Gateway } from "../../src/gateway/gateway.ts";
 import { CATALOGUE } from "../../src/pricing/catalogue.ts";
 import { Vault } from "../../src/secrets/vault.ts";
-import { Store } from "../../src/store/store.ts";
+import { openTestStore } from "./stores.ts";
 
 export const PRICES = {
   createMicros: 30_000,
@@ -86,7 +86,7 @@ class ModelProvider {
 /** The real gateway, ledger and database, under a clock that the test moves. `hosted` is an outside service. */
 export async function modelledGateway({ policy = {}, prices = {}, startMs = Date.UTC(2027, 0, 15), ...options } = {}) {
   const folder = mkdtempSync(join(existsSync("/dev/shm") ? "/dev/shm" : tmpdir(), "corral-model-"));
-  const store = await Store.open(join(folder, "corral.db"));
+  const store = await openTestStore(folder);
   const ownerSecret = newSecret();
   await ensureKey(store.db, { name: "owner", secret: ownerSecret, isOwner: true, policy: OWNER_POLICY });
   const errors = [];

@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { CorralError } from "../../src/contract/errors.ts";
 import { modelledGateway } from "../support/gateway.ts";
+import { isOnPostgres } from "../support/stores.ts";
 
 const WALLET = "0xpayer";
 /** What settling does: whether the money moves now, later or never, and what is answered, if anything. */
@@ -111,5 +112,5 @@ test("whatever fails or dies and when, the ledger has exactly what the chain has
     expect(await db.selectFrom("payments").select("id").where("check_at_ms", "is not", null).execute()).toEqual([]);
     expect(await model.gateway.books.verify(model.owner)).toMatchObject({ faults: [], held_cents: 0 });
   });
-  await fc.assert(property, { seed: 8, numRuns: 40 });
+  await fc.assert(property, { seed: 8, numRuns: isOnPostgres() ? 8 : 40 });
 }, 300_000);

@@ -1,0 +1,77 @@
+import pg from "pg";
+import type { Logger } from "../../contract/logger.ts";
+import { ask, clientConfig, isOutage, reasonOf, SESSION_SETTINGS, storable, unavailable } from "./link.ts";
+
+/** Queries are built from code, so there are few. Any beyond these are parsed each time. */
+const MAX_PREPARED = 1000;
+
+/** The pool, and the names of the statements that its connections have prepared. */
+export class Connections {
+  readonly #pool: pg.Pool;
+  readonly #log: Logger;
+  readonly #ready = new WeakSet<pg.PoolClient>();
+  readonly #broken = new WeakSet<pg.PoolClient>();
+  readonly #names = new Map<string, string>();
+  #named = 0;
+
+  constructor(url: string, max: number, log: Logger) {
+    this.#log = log;
+    this.#pool = new pg.Pool({ ...clientConfig(url), max, idleTimeoutMillis: 300_000 });
+    // An error that nothing listens for would end the process.
+    this.#pool.on("error", () => {});
+    this.#pool.on("connect", (client) => client.on("error", () => this.#broken.add(client)));
+  }
+
+  async take(): Promise<pg.PoolClient> {
+    const client = await this.#pool.connect().catch((error: unknown) => Promise.reject(unavailable(error)));
+    if (this.#ready.has(client)) return client;
+    try {
+      await this.script(client, SESSION_SETTINGS);
+    } catch (error) {
+      client.release(true);
+      throw error;
+    }
+    this.#ready.add(client);
+    return client;
+  }
+
+  /** It has failed, so nothing more that is sent on it will arrive. */
+  isBroken(client: pg.PoolClient): boolean {
+    return this.#broken.has(client);
+  }
+
+  giveBack(client: pg.PoolClient): void {
+    client.release(this.isBroken(client));
+  }
+
+  /** Several statements in one round trip. Returns the rows of the last. */
+  async script<Row>(client: pg.PoolClient, text: string): Promise<Row[]> {
+    return [await this.#ask(client, { text })].flat().at(-1)?.rows ?? [];
+  }
+
+  run(client: pg.PoolClient, text: string, values: readonly unknown[], limitMs?: number): Promise<pg.QueryResult> {
+    if (!this.#names.has(text) && this.#names.size < MAX_PREPARED) this.#names.set(text, `s${this.#named++}`);
+    const name = this.#names.get(text);
+    return this.#ask(client, { text, values: values.map(storable), ...(name && { name }) }, limitMs);
+  }
+
+  /** A prepared `select *` fails once a migration has added a column. */
+  prepareAfresh(): void {
+    this.#names.clear();
+  }
+
+  close(): Promise<void> {
+    return this.#pool.end();
+  }
+
+  async #ask(client: pg.PoolClient, query: pg.QueryConfig, limitMs?: number): Promise<pg.QueryResult> {
+    try {
+      return await ask(client, query, limitMs);
+    } catch (error) {
+      if (!isOutage(error)) throw error;
+      if (!this.#broken.has(client)) this.#log.warn({ reason: reasonOf(error) }, "a database connection has failed");
+      this.#broken.add(client);
+      throw unavailable(error);
+    }
+  }
+}
