@@ -195,6 +195,11 @@ export class Box {
     return { cpuUs: this.body.cpuUs(), awakeMs: Math.round(this.#awake.totalMs), diskBytes: this.diskBytes() };
   }
 
+  /** What it had been awake for on the machine that it came from. */
+  carryAwakeTime(awakeMs: number): void {
+    this.#awake.totalMs += awakeMs;
+  }
+
   setCpuShare(share: number): void {
     this.body.run?.setCpuShare(share);
   }

@@ -1,5 +1,5 @@
 import { createHash, randomBytes } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, realpathSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, realpathSync, renameSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import type {
@@ -72,7 +72,7 @@ export class Worker {
   readonly #claimedDir: string;
   readonly #unclaimedDir: string;
   readonly #boxes = new Map<string, Box>();
-  readonly #teardowns = new Set<Promise<void>>();
+  readonly #teardowns = new Map<Promise<void>, Box>();
   /** Creates beyond this queue up: more boots at once would only make each one slower. */
   readonly #boots = new FairQueue(2 * availableParallelism());
   readonly #pool: Pool;
@@ -157,6 +157,11 @@ export class Worker {
     return this.#pool.ready.length;
   }
 
+  /** For a node of a cluster, which moves sandboxes in and out. */
+  get insides(): { settings: BoxSettings; boxes: Map<string, Box>; pool: Pool } {
+    return { settings: this.#settings, boxes: this.#boxes, pool: this.#pool };
+  }
+
   ids(): string[] {
     return [...this.#boxes.keys()];
   }
@@ -208,6 +213,18 @@ export class Worker {
     const box = this.#boxes.get(id);
     this.#boxes.delete(id);
     if (box) this.#tearDown(box, because);
+  }
+
+  /** Takes in the folder of a sandbox that is at rest, in the place of any that has its id. */
+  async adopt(id: string, folder: string): Promise<Box | undefined> {
+    const dir = join(this.#claimedDir, id);
+    this.destroy(id, "The sandbox was started again from a save.");
+    for (const [teardown, { body }] of [...this.#teardowns]) if (body.dir === dir) await teardown;
+    rehome(folder, this.#cgroups);
+    renameSync(folder, dir);
+    const box = await Box.recover(this.#settings, dir, this.#cgroups);
+    if (box) this.#boxes.set(id, box);
+    return box;
   }
 
   computer(id: string): Computer {
@@ -318,7 +335,7 @@ export class Worker {
   /** Empties the pool, and waits for what has ended to be gone. Sandboxes that live are still looked after. */
   async tidyUp(): Promise<void> {
     await this.#pool.stop();
-    await Promise.all(this.#teardowns);
+    await Promise.all(this.#teardowns.keys());
   }
 
   #box(id: string): Box {
@@ -391,7 +408,7 @@ export class Worker {
       .then(() => this.images.sweep())
       .catch((err: unknown) => this.#settings.log.error({ err, box: box.name }, "cannot remove a sandbox"))
       .finally(() => this.#teardowns.delete(teardown));
-    this.#teardowns.add(teardown);
+    this.#teardowns.set(teardown, box);
   }
 
   async #recover(): Promise<void> {
@@ -407,7 +424,7 @@ export class Worker {
     };
     await recoverAll(this.#claimedDir, (id, box) => this.#boxes.set(id, box));
     await recoverAll(this.#unclaimedDir, (_name, box) => this.#tearDown(box));
-    await Promise.all(this.#teardowns);
+    await Promise.all(this.#teardowns.keys());
 
     // Groups whose folder someone deleted from under them.
     const known = new Set([...this.#boxes.values()].map((box) => box.name));

@@ -12,11 +12,11 @@ import { Vault } from "../../src/secrets/vault.ts";
 import { readBackup, writeBackup } from "../../src/server/backup/archive.ts";
 import { assetsAmong, partFor } from "../../src/server/backup/assets.ts";
 import { isRootless } from "../../src/server/backup/format.ts";
-import { needsOf, recordsIn } from "../../src/server/backup/paths.ts";
 import { restore } from "../../src/server/backup/restore.ts";
 import { loadConfig } from "../../src/server/config.ts";
 import { hostedServices } from "../../src/server/hosted-services.ts";
 import { Store } from "../../src/store/store.ts";
+import { needsOf, recordsIn } from "../../src/worker/backup/paths.ts";
 import { temporaryFolder } from "../sdk/support.ts";
 import { modelledGateway, PRICES } from "../support/gateway.ts";
 

@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { moveBetween, moveIntoHome } from "../../src/server/backup/paths.ts";
+import { moveBetween, moveIntoHome } from "../../src/worker/backup/paths.ts";
 
 test("a restore leaves no record pointing into the original, however its home was spelt", () => {
   const dir = mkdtempSync(join(tmpdir(), "corral-paths-"));

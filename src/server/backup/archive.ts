@@ -1,17 +1,11 @@
 /** Writes and reads the parts of a backup, each through GNU tar. */
-import { spawn } from "node:child_process";
-import { text } from "node:stream/consumers";
 import type { Bytes } from "../../contract/computer.ts";
-import { CorralError } from "../../contract/errors.ts";
 import { damaged, PIECE_BYTES } from "../../worker/backup/format.ts";
 import { ArchiveReader } from "../../worker/backup/read-archive.ts";
+import { startPacking, startUnpacking, type Tar } from "../../worker/backup/tar.ts";
 import { type Entry, packEntries } from "../../worker/backup/write-archive.ts";
-import { HOST_PATH } from "../../worker/keeper.ts";
 import { HOME_PART, MANIFEST_ENTRY, type Manifest, parseManifest, partOfAsset } from "./format.ts";
 
-const EXACTLY = ["--file=-", "--numeric-owner", "--xattrs", "--xattrs-include=*"];
-/** Tar takes a new or a removed hard link for a change, and what is packed changes in no other way. */
-const FILE_CHANGED = 1;
 /** So that a part's pieces sort in order. */
 const OFFSET_DIGITS = 15;
 
@@ -21,27 +15,8 @@ export interface Part {
   members: string[];
 }
 
-function startTar(args: string[], passingCodes: number[]) {
-  const child = spawn("tar", [...EXACTLY, ...args], { env: { PATH: HOST_PATH, LC_ALL: "C" } });
-  child.stdin.on("error", () => {});
-  const exited = new Promise<number | null>((resolve, reject) => child.once("error", reject).once("close", resolve));
-  const done = Promise.all([exited, text(child.stderr)]).then(([code, said]) => {
-    if (code !== null && passingCodes.includes(code)) return;
-    const isFull = /no space left|wrote only/i.test(said);
-    throw new CorralError(isFull ? "disk_full" : "file_error", `tar failed: ${said.trim().slice(0, 300)}`);
-  });
-  const ended = done.catch(() => {});
-  const stop = () => {
-    child.kill("SIGKILL");
-    child.stdout.destroy();
-    return ended;
-  };
-  return { child, done, [Symbol.asyncDispose]: stop };
-}
-
 async function* piecesOf({ name, dir, members }: Part): AsyncGenerator<Entry> {
-  const args = ["--create", "--format=posix", "--sparse", `--directory=${dir}`, "--", ...members];
-  await using tar = startTar(args, [0, FILE_CHANGED]);
+  await using tar = startPacking(dir, members);
   let [waiting, waitingBytes, offset] = [[] as Buffer[], 0, 0];
   const cut = (): Entry => {
     const all = Buffer.concat(waiting);
@@ -69,7 +44,7 @@ export function writeBackup(manifest: Manifest, parts: Part[]): AsyncIterable<Bu
 /** Reads it to its end, and unpacks each part that `folders` has a folder for. Throws unless all of it is sound. */
 export async function readBackup(backup: Bytes, folders = new Map<string, string>()): Promise<Manifest> {
   const reader = new ArchiveReader(backup);
-  let tar: ReturnType<typeof startTar> | undefined;
+  let tar: Tar | undefined;
   const endPart = async () => {
     tar?.child.stdin.end();
     await tar?.done;
@@ -89,9 +64,7 @@ export async function readBackup(backup: Bytes, folders = new Map<string, string
         await endPart();
         [part, offset] = [toCome.shift() ?? "", 0];
         const dir = folders.get(part);
-        const flags = ["--extract", "--same-owner", "--same-permissions", "--delay-directory-restore"];
-        tar = dir === undefined ? undefined : startTar([...flags, `--directory=${dir}`], [0]);
-        tar?.child.stdout.resume();
+        tar = dir === undefined ? undefined : startUnpacking(dir);
       }
       if (partName !== part || Number(digits) !== offset) throw damaged("a piece is out of place");
       offset += piece.length;

@@ -6,6 +6,7 @@ import type { BackupRequest } from "../../contract/installation.ts";
 import { ticketFile } from "../../contract/local.ts";
 import { findVolumes, keptBuilds, listSandboxes, productOf, snapshotIds } from "../../sandboxes/index.ts";
 import type { Db, Store } from "../../store/store.ts";
+import { needsOf, recordsIn } from "../../worker/backup/paths.ts";
 import type { Recorded } from "../../worker/backup/staging.ts";
 import { removeTree } from "../../worker/space/drafts.ts";
 import { saveFailure } from "../../worker/state/tools.ts";
@@ -16,7 +17,6 @@ import { packageVersion } from "../package-root.ts";
 import { writeBackup } from "./archive.ts";
 import { assetsAmong, partFor } from "./assets.ts";
 import { DATABASE_FILE, FORMAT, HOME_FILES, HOME_PART, isRootless, type Manifest, VAULT_KEY_FILE } from "./format.ts";
-import { needsOf, recordsIn } from "./paths.ts";
 
 interface Parts {
   config: Config;

@@ -18,6 +18,7 @@ import { dirname, join } from "node:path";
 import { CorralError, messageOf } from "../../contract/errors.ts";
 import { MIB } from "../../contract/units.ts";
 import { Store, tryLock } from "../../store/store.ts";
+import { type Move, moveBetween, moveIntoHome, movePaths, recordsIn } from "../../worker/backup/paths.ts";
 import { LAYER_MANIFEST } from "../../worker/layers/stack.ts";
 import { DRAFT, removeTree } from "../../worker/space/drafts.ts";
 import { within } from "../../worker/space/references.ts";
@@ -40,7 +41,6 @@ import {
   partOfAsset,
   VAULT_KEY_FILE,
 } from "./format.ts";
-import { type Move, moveBetween, moveIntoHome, movePaths, recordsIn } from "./paths.ts";
 import { type Outcomes, settle } from "./settle.ts";
 
 const LOCK_FILE = "server.lock";

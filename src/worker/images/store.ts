@@ -43,8 +43,10 @@ function explain(error: unknown): unknown {
 }
 
 export class ImageStore implements Images {
+  readonly shelf: Shelf;
+  /** Goes into the ids of new images, where machines with different base images share them. */
+  idSalt = "";
   readonly #settings: BoxSettings;
-  readonly #shelf: Shelf;
   /** Undefined stands for a user whose record cannot be read. */
   readonly #rootsInUse: () => (string | undefined)[];
   /** Has the pool give up what it made of images that have lost their last name. */
@@ -61,7 +63,7 @@ export class ImageStore implements Images {
   ) {
     this.#onNameless = onNameless;
     this.#settings = settings;
-    this.#shelf = new Shelf(join(settings.home, "images"));
+    this.shelf = new Shelf(join(settings.home, "images"));
     this.#rootsInUse = rootsInUse;
   }
 
@@ -101,14 +103,14 @@ export class ImageStore implements Images {
 
   async list(tenant: string | undefined): Promise<ImageInfo[]> {
     const used = this.#used();
-    return this.#shelf.namesOf(tenant).map((naming) => this.#describe(naming, used));
+    return this.shelf.namesOf(tenant).map((naming) => this.#describe(naming, used));
   }
 
   async remove(tenant: string | undefined, name: string): Promise<ImageInfo> {
     const found = this.#find(tenant, name);
     if (!found[0]) throw notFound(name);
     const info = this.#describe(found[0]);
-    this.#shelf.rename(found, []);
+    this.shelf.rename(found, []);
     await this.sweep();
     return info;
   }
@@ -122,17 +124,17 @@ export class ImageStore implements Images {
     }
     const [naming] = this.#find(tenant, name);
     if (!naming) throw notFound(name);
-    return this.#shelf.rootOf(naming.id);
+    return this.shelf.rootOf(naming.id);
   }
 
   /** Undefined for a template's root. */
   defaultsOf(root: string): ImageDefaults | undefined {
-    return this.#shelf.stored.get(idOf(root))?.defaults;
+    return this.shelf.stored.get(idOf(root))?.defaults;
   }
 
   /** Of the tenant's images, and of those among these roots. */
   bytesOf(tenant: string, roots: Iterable<string> = []): number {
-    return this.#shelf.bytesOf([...this.#shelf.namesOf(tenant).map(({ id }) => id), ...[...roots].map(idOf)]);
+    return this.shelf.bytesOf([...this.shelf.namesOf(tenant).map(({ id }) => id), ...[...roots].map(idOf)]);
   }
 
   /** Keeps an image while something that will rest on it is being made. */
@@ -144,13 +146,13 @@ export class ImageStore implements Images {
 
   /** Deletes the images that have no name and that nothing rests on. */
   async sweep(): Promise<void> {
-    const named = new Set(this.#shelf.namesOf(undefined).map(({ id }) => id));
-    const nameless = [...this.#shelf.stored.keys()].filter((id) => !named.has(id));
+    const named = new Set(this.shelf.namesOf(undefined).map(({ id }) => id));
+    const nameless = [...this.shelf.stored.keys()].filter((id) => !named.has(id));
     if (nameless.length === 0) return;
     this.#onNameless((root) => nameless.includes(idOf(root)));
     if (this.#rootsInUse().includes(undefined)) return;
     const used = this.#used();
-    await this.#shelf.discard(nameless.filter((id) => !used.has(id)));
+    await this.shelf.discard(nameless.filter((id) => !used.has(id)));
   }
 
   /** What its images may come to, which stays true while earlier imports in its queue use the room up. */
@@ -164,11 +166,11 @@ export class ImageStore implements Images {
   }
 
   #find(tenant: string | undefined, name: string): Naming[] {
-    return this.#shelf.namesOf(tenant).filter((naming) => naming.name === name);
+    return this.shelf.namesOf(tenant).filter((naming) => naming.name === name);
   }
 
   #describe({ name, id, createdAtMs }: Naming, used = this.#used()): ImageInfo {
-    const stored = this.#shelf.stored.get(id);
+    const stored = this.shelf.stored.get(id);
     if (!stored) throw notFound(name);
     const created_at = new Date(createdAtMs).toISOString();
     return { name, image_id: stored.imageId, size_bytes: stored.sizeBytes, in_use: used.has(id), created_at };
@@ -199,7 +201,7 @@ export class ImageStore implements Images {
         const message = `The image takes more than the ${leftMib} MiB left of the key's max_storage_mib. ${advice}.`;
         throw new CorralError("quota_exceeded", message);
       }
-      if (this.#shelf.bytesOf() + this.#draftBytes > oci.maxTotalMib * MIB) {
+      if (this.shelf.bytesOf() + this.#draftBytes > oci.maxTotalMib * MIB) {
         throw tooLarge(`Images may take ${oci.maxTotalMib} MiB in all. Remove some`, "max_total_mib");
       }
       if (spentBytes <= clearedBytes) return;
@@ -214,13 +216,13 @@ export class ImageStore implements Images {
 
   async #import(tenant: string, ceilingBytes: number, signal: AbortSignal, open: Open): Promise<Naming> {
     await this.sweep();
-    const shelf = this.#shelf;
+    const { shelf } = this;
     const draft = shelf.newDraft();
     try {
       using scratch = this.#newAllowance(signal);
       using allowance = this.#newAllowance(signal, ceilingBytes - this.bytesOf(tenant));
       const [name, source] = await open(draft, scratch.spend);
-      const id = digestOf([source.config, ...source.layers].join()).slice(-32);
+      const id = digestOf([source.config, ...source.layers].join() + this.idSalt).slice(-32);
       // Knowing a digest proves nothing, so a tenant is spared fetching only what it has fetched before.
       const own = shelf.namesOf(tenant).map((naming) => naming.id);
       if (own.length >= MAX_NAMES && this.#find(tenant, name).length === 0) {

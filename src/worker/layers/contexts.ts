@@ -23,7 +23,7 @@ export const CONTEXTS_FOLDER = "contexts";
 /** The host's free space is asked for this far ahead. */
 const DISK_STEP_BYTES = 16 * MIB;
 /** What a file counts for at least, so that their number is bounded too. */
-const LEAST_BYTES = MIB;
+export const LEAST_BYTES = MIB;
 
 export class Contexts implements ContextStore {
   readonly #dir: string;

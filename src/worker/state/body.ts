@@ -192,6 +192,15 @@ export class Body {
     return this.#inTurn(() => this.#holdingStill((still) => work(still.stage)));
   }
 
+  /** `work` may read its folder, which nothing changes meanwhile. */
+  whileUnloaded<Result>(work: () => Promise<Result>): Promise<Result> {
+    return this.#inTurn(async () => {
+      if (this.run) throw new CorralError("sandbox_unavailable", "The sandbox woke while it was being put away.");
+      await this.#removeCgroup();
+      return work();
+    });
+  }
+
   /** Ends its processes and drops its memory. With `imageDir`, its system is to be that image's again. */
   stop(interruption: CorralError, imageDir?: string): Promise<void> {
     return this.#inTurn(async () => {

@@ -1,10 +1,10 @@
 /** The paths of the host that a home's records hold, which a restore elsewhere must change. */
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { LAYER_MANIFEST } from "../../worker/layers/stack.ts";
-import { LAYERS_FOLDER } from "../../worker/layers/store.ts";
-import { within } from "../../worker/space/references.ts";
-import { MANIFEST, MEMORY_DIR } from "../../worker/state/memory-image.ts";
+import { LAYER_MANIFEST } from "../layers/stack.ts";
+import { LAYERS_FOLDER } from "../layers/store.ts";
+import { within } from "../space/references.ts";
+import { MANIFEST, MEMORY_DIR } from "../state/memory-image.ts";
 
 export type Move = (path: string) => string;
 
@@ -14,6 +14,10 @@ const RECORDS = {
   [LAYERS_FOLDER]: [LAYER_MANIFEST],
 };
 const PATH_FIELDS = ["imageDir", "parentDir", "runscPath", "guestDir", "trustDir", "file"];
+
+/** Of one sandbox's, snapshot's or layer's folder. */
+export const recordsOf = (dir: string): string[] =>
+  [...new Set(Object.values(RECORDS).flat())].map((name) => join(dir, name)).filter((path) => existsSync(path));
 
 export function recordsIn(home: string): string[] {
   return Object.entries(RECORDS)
