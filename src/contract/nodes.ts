@@ -74,16 +74,13 @@ export interface SandboxSave extends Save, Status, Pick<NodeReport, "processor">
   volumeIds: string[];
 }
 
-/** Of something in the bucket. `needs` are the keys of all that it rests on, however deep. */
+/** Of something in the bucket. `needs` are the keys of all that it rests on, however deep. An asset has no size. */
 export interface Label {
   needs: string[];
   sizeBytes: number;
 }
 
 export const snapshotKey = (snapshotId: string): string => `snapshots/${snapshotId}`;
-
-/** Not one of Corral's own, so it counts against a key's storage. */
-export const isStoredForTenant = (key: string): boolean => /^(layers|images)\//.test(key);
 
 /** `layerId` starts a sandbox on it, on any node. */
 export type SharedImage = ImageInfo & { layerId: string };

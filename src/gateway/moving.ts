@@ -55,7 +55,7 @@ export class Moving {
       const sandbox = await findSandbox(store.db, id);
       if (sandbox && sandbox.state !== "ended") await chore(sandbox);
     };
-    limit(() => store.peers.leads && turns.takeIfFree(id, visit)).then(forget, (err: unknown) => {
+    limit(async () => store.peers.leads && turns.takeIfFree(id, visit)).then(forget, (err: unknown) => {
       const mustWait = hasCode(err, "at_capacity", "volume_in_use", "sandbox_unavailable");
       log[mustWait ? "debug" : "error"]({ err, sandbox: id }, `cannot ${name} a sandbox`);
       setTimeout(forget, mustWait ? RETRY_MS.noRoom : RETRY_MS.failed).unref();

@@ -6,7 +6,7 @@ import { CorralError } from "../../contract/errors.ts";
 import { isImageName } from "../../contract/image-names.ts";
 import type { ImageInfo, Images } from "../../contract/images.ts";
 import type { ContextStore, LayerStore } from "../../contract/layers.ts";
-import { isStoredForTenant, type Label, type SharedImage, snapshotKey } from "../../contract/nodes.ts";
+import { type Label, type SharedImage, snapshotKey } from "../../contract/nodes.ts";
 import type { VolumeStore } from "../../contract/volumes.ts";
 import type { Movers } from "./movers.ts";
 import type { Parts } from "./parts.ts";
@@ -84,7 +84,7 @@ export function sharedLayers(parts: Parts, movers: Movers): LayerStore {
     async bytesOf(tenant, { layerIds, snapshotIds }) {
       const own = await keysOf(await withImages(tenant, layerIds));
       const under = (await labelsOf([...own, ...snapshotIds.map(snapshotKey)])).flatMap(({ needs }) => needs);
-      const labels = await labelsOf([...new Set([...own, ...under])].filter(isStoredForTenant));
+      const labels = await labelsOf([...new Set([...own, ...under])]);
       return labels.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
     },
     async keepOnly(ids) {
