@@ -27,14 +27,22 @@ const becomes = (box, fields) => expect.poll(() => box.info(), { timeout: 90_000
 
 /** Waits until every replica has it in reach. */
 async function bringBack(worker, act) {
-  const count = ({ log }) => log.split(`"node":"${worker.name}"`).filter((rest) => /^[^\n]*is in reach/.test(rest)).length;
+  const count = ({ log }) =>
+    log.split(`"node":"${worker.name}"`).filter((rest) => /^[^\n]*is in reach/.test(rest)).length;
   const before = cluster.replicas.map(count);
   await act();
   await until(() => cluster.replicas.every((replica, index) => count(replica) > before[index]), "it to be in reach");
 }
 
 afterEach(async () => {
-  onTestFailed(() => console.error(cluster.log.split("\n").filter((line) => /"level":[45]0/.test(line)).slice(-30)));
+  onTestFailed(() =>
+    console.error(
+      cluster.log
+        .split("\n")
+        .filter((line) => /"level":[45]0/.test(line))
+        .slice(-30),
+    ),
+  );
   expect((await owner.ok("GET", "/ledger/verify")).faults).toEqual([]);
 });
 
@@ -119,12 +127,21 @@ test("a cut-off node's sandboxes stop with their meters, and one that is restore
   for (const box of [saved, unsaved]) await becomes(box, { state: "paused", state_reason: "node_lost" });
   for (const box of [saved, unsaved]) await until(() => isFrozen(worker.home, box.id), "the freezer", 1000);
   const { cost_cents } = await unsaved.info();
-  expect(await unsaved.tryExec("true")).toMatchObject({ error: "sandbox_paused", message: expect.stringMatching(/out of reach/) });
+  expect(await unsaved.tryExec("true")).toMatchObject({
+    error: "sandbox_paused",
+    message: expect.stringMatching(/out of reach/),
+  });
   const resume = (box, body) => api.call("POST", `${box.path}/resume`, body);
   expect(await resume(saved, {})).toMatchObject({ error: "sandbox_paused", message: expect.stringMatching(/restore/) });
-  expect(await resume(unsaved, { restore: true })).toMatchObject({ message: expect.stringMatching(/never been saved/) });
+  expect(await resume(unsaved, { restore: true })).toMatchObject({
+    message: expect.stringMatching(/never been saved/),
+  });
   await until(async () => (await resume(saved, { restore: true })).ok, "its lease to have run out");
-  expect(await saved.info()).toMatchObject({ state: "running", crashes: 1, last_crash: expect.stringMatching(/went back to its save/) });
+  expect(await saved.info()).toMatchObject({
+    state: "running",
+    crashes: 1,
+    last_crash: expect.stringMatching(/went back to its save/),
+  });
   expect((await tell(saved, 0)).sum).toBe(1);
   expect((await unsaved.info()).cost_cents).toBe(cost_cents);
 
@@ -176,7 +193,10 @@ test("when a replica dies its calls are failed for nothing, and the other acts o
     await until(async () => (await own.account()).held_cents === 1, "the hold to be given back");
     const history = await own.history();
     expect(history.filter(({ action }) => action === "close")).toHaveLength(1);
-    expect(history.find(({ action }) => action === "sandbox-exec")).toMatchObject({ outcome: "failed", charged_cents: 0 });
+    expect(history.find(({ action }) => action === "sandbox-exec")).toMatchObject({
+      outcome: "failed",
+      charged_cents: 0,
+    });
     await new Box(own, oneOff.id).close();
     await replica.start();
   }
