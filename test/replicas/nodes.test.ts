@@ -101,7 +101,7 @@ test("a snapshot, a backup and a stopped sandbox need no node in particular", as
 
 test("a build copies from a context that was sent to another replica", async () => {
   const body = await tarOf([{ name: "note", content: "from the context" }]);
-  const { context_id: context } = (await api.ok("POST", "/build-contexts", undefined, { body })).data;
+  const { context } = (await api.ok("POST", "/build-contexts", undefined, { body })).data;
   const request = { name: "copied", context, dockerfile: "FROM base\nCOPY note /note" };
   await build(api, request);
   expect((await build(api, request)).cached).toBe(1);

@@ -62,7 +62,7 @@ export class TestWorker {
     this.child.stderr.on("data", (text) => (this.log += text));
     const portIn = () => /listening on \S+:(\d+)/.exec(this.log.slice(from))?.[1];
     await until(() => !this.isRunning || portIn(), "the worker to listen", 600_000);
-    if (!this.isRunning) throw new Error(`The worker did not start:\n${this.log}`);
+    if (!this.isRunning) throw new Error(`The worker exited with ${this.child.exitCode}:\n${this.log}`);
     this.#port = Number(portIn());
   }
 

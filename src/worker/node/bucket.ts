@@ -56,7 +56,8 @@ export class Bucket {
     }
     const useSSL = url.protocol === "https:";
     const protocol = useSSL ? https : http;
-    const request = (options: http.RequestOptions) => limited(protocol.request({ ...options, timeout: SILENCE_MS }));
+    const request = (options: http.RequestOptions, onReply: (reply: http.IncomingMessage) => void) =>
+      limited(protocol.request({ ...options, timeout: SILENCE_MS }, onReply));
     this.#settings = settings;
     this.#agent = new protocol.Agent({ keepAlive: true });
     this.#client = new Client({
