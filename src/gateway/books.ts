@@ -70,7 +70,7 @@ export class Books {
     const { service } = isOwn ? tab : await ownSandbox(this.#context, key, sandboxId);
     const costMicros = await providerCostMicros(store.db, { id: sandboxId }, nowMs());
     const provider_cost_cents = serviceOf(this.#context, service).isOutside ? toCents(costMicros) : null;
-    return { ...(await store.transact((tx) => readCost(tx, sandboxId))), provider_cost_cents };
+    return { ...(await store.read((tx) => readCost(tx, sandboxId))), provider_cost_cents };
   }
 
   estimate(key: Key, request: EstimateRequest): Promise<Estimate> {
@@ -79,7 +79,7 @@ export class Books {
 
   verify(key: Key): Promise<Verification> {
     requireOwner(key);
-    return this.#context.store.transact(verifyLedger);
+    return this.#context.store.read(verifyLedger);
   }
 
   async keys(key: Key): Promise<KeyList> {

@@ -49,7 +49,7 @@ export class Events {
       if (this.#hasEnded) throw shuttingDown();
       await refreshCaller(context, caller);
       // At one moment, or retention could delete a page between the two.
-      const page = await context.store.transact(async (tx) => {
+      const page = await context.store.read(async (tx) => {
         const { oldest, newest } = await eventBounds(tx);
         const from = Math.max(after, oldest - 1);
         const through = Math.min(from + PAGE, newest);

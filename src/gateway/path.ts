@@ -2,6 +2,7 @@
 import {
   type CallRecord,
   type Claim,
+  CommitInDoubt,
   chargeTab,
   claimReceipt,
   type Db,
@@ -196,6 +197,8 @@ async function admit<Result, Data>(context: Context, call: Call<Result, Data>, r
   } catch (cause) {
     if (tooFast) return turnAway(context, caller, tooFast);
     const error = asCorralError(context, cause);
+    // Its record may be there after all, and then reconciliation ends it.
+    if (error.code === "database_unavailable") throw error;
     await recordRefusal(context, { ...record, sandbox_id: call.creates ? null : record.sandbox_id }, error);
     if (error instanceof OverBudget) await alertOnRefusal(context, record.key_id, error.budget);
     throw error;
@@ -227,8 +230,15 @@ async function carryOut<Result, Data>(context: Context, plan: Plan<Result, Data>
     const error = asCorralError(context, cause);
     // If the database cannot be written now, reconciliation finishes the job.
     const report = (err: unknown) => context.log.error({ err, call: record.id }, "cannot undo a failed call");
-    await plan.undo?.().catch(report);
-    await failCall(context, record, error).catch(report);
+    const undo = async () => {
+      await plan.undo?.().catch(report);
+      await failCall(context, record, error).catch(report);
+    };
+    if (error instanceof CommitInDoubt) {
+      // To undo it now could destroy what has been paid for.
+      const followLate = () => context.turns.take(tabIdOf(record), async () => plan.follow?.());
+      error.isCommitted.then((isCommitted) => (isCommitted ? followLate() : undo())).catch(report);
+    } else await undo();
     throw error;
   }
 }

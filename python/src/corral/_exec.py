@@ -67,8 +67,8 @@ def _follow(api: Api, process: str, sinks: dict[str, Sink]) -> Generator[Json, N
                     heard_at = time.monotonic()
             raise CorralError("connection_failed", "The output ended before the command did. Check the server.")
         except CorralError as error:
-            is_passing = error.code in ("connection_failed", "sandbox_unavailable", "shutting_down")
-            if not is_passing or time.monotonic() - heard_at > RECONNECT_S:
+            passing = ("connection_failed", "sandbox_unavailable", "shutting_down", "database_unavailable")
+            if error.code not in passing or time.monotonic() - heard_at > RECONNECT_S:
                 raise
         time.sleep(0.2)
 

@@ -6,7 +6,7 @@ const LONGEST_DELAY_MS = 1000;
 
 /** Failures that pass by themselves: a dropped connection, or a server that is restarting. */
 export const isPassing = (error: unknown): boolean =>
-  hasCode(error, "connection_failed", "sandbox_unavailable", "shutting_down");
+  hasCode(error, "connection_failed", "sandbox_unavailable", "shutting_down", "database_unavailable");
 
 /** Paces the attempts through one outage, and gives up when it has lasted `limitMs`. */
 export class Backoff {
