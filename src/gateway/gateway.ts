@@ -73,6 +73,7 @@ import { Porters } from "./porters.ts";
 import { Previews } from "./previews.ts";
 import { FREE, type Price } from "./price.ts";
 import { reconcile } from "./reconciliation.ts";
+import { Relay } from "./relay.ts";
 import { applyRetention } from "./retention.ts";
 import { runTimers } from "./schedule.ts";
 import { removeSecretCall, setSecretCall } from "./secrets.ts";
@@ -123,6 +124,7 @@ export class Gateway {
   readonly keySecrets: KeySecrets;
   readonly payments: PaymentDesk;
   readonly previews: Previews;
+  readonly relay: Relay;
   readonly templates: Templates;
   readonly metrics: Metrics;
   readonly signIns: SignIns;
@@ -143,7 +145,7 @@ export class Gateway {
       callsInside: new Map(),
       unrecorded: new Unrecorded(options.store.peers),
       unsavedConnections: new Map(),
-      builds: new Builds(() => this.#context),
+      builds: new Builds(() => this.#context, options.store.peers),
       porters: new Porters(() => this.#context),
     };
     this.books = new Books(this.#context);
@@ -152,6 +154,7 @@ export class Gateway {
     this.images = new ImageCalls(this.#context);
     this.keySecrets = new KeySecrets(this.#context);
     this.payments = new PaymentDesk(this.#context, this.run.bind(this));
+    this.relay = new Relay(options.store.peers, options.log);
     this.templates = new Templates(this.#context);
     this.metrics = new Metrics(this.#context);
     this.signIns = new SignIns(this.#context);

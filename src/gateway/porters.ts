@@ -25,6 +25,10 @@ export type Mount = Attachment & { sandboxId: string };
 
 export const isPorter = (annotations: Record<string, unknown>): boolean => annotations.is_porter === true;
 
+/** The marks by which other servers know of this one's calls on a volume, and of its creates that want one. */
+const callsOn = ({ id }: Volume) => `calls on ${id}`;
+const claimOn = ({ id }: Volume) => `a claim on ${id}`;
+
 export class Porters {
   readonly #context: () => Context;
   /** These are by volume. A claim is the id of a sandbox that is being created with it. */
@@ -37,21 +41,27 @@ export class Porters {
   }
 
   async withMount<Result>(volume: Volume, work: (mount: Mount) => Promise<Result>): Promise<Result> {
-    const { turns } = this.#context();
+    const { turns, store } = this.#context();
     const found = await turns.take(volume.id, async () => {
       const claimant = this.#claims.get(volume.id);
       if (claimant && turns.isBusy(claimant)) return claimant;
+      if (await store.peers.isHeldElsewhere(claimOn(volume))) return undefined;
       const porter = await this.#idlePorter(volume);
       // One that is always wanted is replaced between calls, before its lifetime can cut one short.
       const isOld = porter && this.#context().nowMs() > (porter.created_at_ms + porter.expires_at_ms) / 2;
       if (isOld) await this.#close(porter);
       const mount = (await this.#mountOf(volume)) ?? (await this.#hire(volume));
+      const mark = await store.peers.mark(callsOn(volume));
       this.#count(volume, 1);
-      return mount;
+      return { mount, mark };
     });
-    if (typeof found !== "string") return work(found).finally(() => this.#count(volume, -1));
+    if (typeof found === "object") {
+      using _mark = found.mark;
+      return await work(found.mount).finally(() => this.#count(volume, -1));
+    }
+    if (found === undefined) await sleep(POLL_MS);
     // Or those who wait would each take the others' turns for the create's.
-    await turns.take(found, async () => this.#claims.get(volume.id) === found && this.#claims.delete(volume.id));
+    else await turns.take(found, async () => this.#claims.get(volume.id) === found && this.#claims.delete(volume.id));
     return this.withMount(volume, work);
   }
 
@@ -66,11 +76,11 @@ export class Porters {
   /** Ends the volume's porter, if it has one, once its calls have ended. */
   dismiss(volume: Volume, claimant?: string): Promise<void> {
     return this.#context().turns.take(volume.id, async () => {
-      if (claimant) this.#claims.set(volume.id, claimant);
+      if (claimant) await this.#claim(volume, claimant);
       else this.#claims.delete(volume.id);
       const porter = await this.#porterOf(volume);
       if (!porter) return;
-      for (const untilMs = Date.now() + PATIENCE_MS; this.#calls.has(volume.id); await sleep(POLL_MS)) {
+      for (const untilMs = Date.now() + PATIENCE_MS; await this.#isInUse(volume); await sleep(POLL_MS)) {
         if (Date.now() < untilMs) continue;
         throw new CorralError(
           "volume_in_use",
@@ -86,6 +96,19 @@ export class Porters {
     for (const volume of await findVolumes(this.#context().store.db, {})) {
       if (!this.#timers.has(volume.id) && !this.#context().turns.isBusy(volume.id)) await this.#dismissIfIdle(volume);
     }
+  }
+
+  async #claim(volume: Volume, claimant: string): Promise<void> {
+    const { turns, store } = this.#context();
+    const mark = await store.peers.mark(claimOn(volume));
+    this.#claims.set(volume.id, claimant);
+    // The next turn comes when the create has ended, however it ends.
+    const release = () => mark[Symbol.dispose]();
+    turns.take(claimant, async () => {}).then(release, release);
+  }
+
+  async #isInUse(volume: Volume): Promise<boolean> {
+    return this.#calls.has(volume.id) || this.#context().store.peers.isHeldElsewhere(callsOn(volume));
   }
 
   #count(volume: Volume, change: number): void {
@@ -119,7 +142,7 @@ export class Porters {
   }
 
   async #idlePorter(volume: Volume): Promise<Sandbox | undefined> {
-    return this.#calls.has(volume.id) ? undefined : this.#porterOf(volume);
+    return (await this.#isInUse(volume)) ? undefined : this.#porterOf(volume);
   }
 
   async #close({ id, key_id }: Sandbox): Promise<void> {

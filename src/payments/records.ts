@@ -24,6 +24,12 @@ export async function advancePayment(db: Db, id: string, changes: Partial<Paymen
   return Boolean((await update.executeTakeFirst()).numUpdatedRows);
 }
 
+/** Gives up one that was never sent, unless it is being sent after all. */
+export async function releaseIfClaimed(db: Db, id: string): Promise<void> {
+  const claimed = db.updateTable("payments").where("id", "=", id).where("state", "=", "claimed");
+  await claimed.set({ state: "released", check_at_ms: null }).execute();
+}
+
 export async function markPayment(db: Db, id: string, mark: Partial<Pick<PaymentRow, "is_unattended">>): Promise<void> {
   await db.updateTable("payments").set(mark).where("id", "=", id).execute();
 }

@@ -12,6 +12,7 @@ export * from "./records.ts";
 export * from "./remotes.ts";
 export * from "./snapshots.ts";
 export * from "./spec.ts";
+export * from "./templates/drafts.ts";
 export * from "./templates/records.ts";
 export * from "./templates/start-up.ts";
 export * from "./turns.ts";

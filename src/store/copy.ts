@@ -16,6 +16,7 @@ const KEYS: { [Name in Table]: (keyof Schema[Name] & string)[] } = {
   ...{ build_logs: ["build_id", "position"], tags: ["holder_id", "name", "tag"], calls: ["id"], payments: ["id"] },
   ...{ receipts: ["key_id", "idempotency_key"], alerts: ["id"], secrets: ["name"], logins: ["service"] },
   ...{ remotes: ["id"], key_secrets: ["id"], connections: ["id"], events: ["id"] },
+  ...{ build_drafts: ["key_id", "id"] },
   ...{ call_totals: ["sandbox_id", "action"], placements: ["id"], images: ["key_id", "name"] },
 };
 

@@ -195,4 +195,7 @@ export const MIGRATIONS: Record<string, Migration> = {
   "0008-operations": statements(OPERATIONS),
   "0009-dashboard": statements(DASHBOARD),
   "0010-cluster": statements(CLUSTER),
+  "0011-build-drafts": statements(
+    "create table build_drafts (key_id text not null, id text not null, request text not null, primary key (key_id, id))",
+  ),
 };

@@ -185,6 +185,14 @@ export interface BuildRow extends Pick<BuildInfo, "name" | "state" | "error" | "
   ended_at_ms: number | null;
 }
 
+/** A build that has been named and not yet started. */
+export interface BuildDraftRow {
+  key_id: string;
+  id: string;
+  /** JSON. */
+  request: string;
+}
+
 export interface BuildLogRow extends Pick<LogLine, "step" | "stream" | "text"> {
   build_id: string;
   position: number;
@@ -355,6 +363,7 @@ export interface Schema {
   snapshots: SnapshotRow;
   volumes: VolumeRow;
   builds: BuildRow;
+  build_drafts: BuildDraftRow;
   build_logs: BuildLogRow;
   tags: TagRow;
   calls: CallRow;

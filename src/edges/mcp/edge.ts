@@ -37,7 +37,7 @@ function webRequest({ method, headers }: IncomingMessage, signal: AbortSignal): 
 }
 
 export function mcpEdge(gateway: Gateway, host: McpHost): (bindings: HttpBindings) => Promise<Response> {
-  const cancellations = new Cancellations();
+  const cancellations = new Cancellations(gateway.relay);
 
   async function serve({ incoming, outgoing }: HttpBindings): Promise<Response> {
     const leaving = new AbortController();

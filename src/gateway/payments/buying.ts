@@ -22,6 +22,7 @@ import type { Request } from "../calls.ts";
 import { type Context, railsOf } from "../context.ts";
 import type { Call, Plan } from "../path.ts";
 import { checkCeilings, FREE, flatPrice } from "../price.ts";
+import { attendTo } from "./attendance.ts";
 import { recordOutcome } from "./outcomes.ts";
 import { walletKey } from "./wallet.ts";
 
@@ -97,8 +98,7 @@ async function payOnce(context: Context, purchase: Purchase, demand: Demand, cal
     ...{ call_id: callId, state: "settling", reference: null, trace: JSON.stringify(trace), is_unattended: 0 },
     ...{ check_at_ms: nowMs, created_at_ms: nowMs },
   };
-  context.runningPayments.add(id);
-  using _running = { [Symbol.dispose]: () => void context.runningPayments.delete(id) };
+  using _attendance = await attendTo(context, id);
   await context.store.transact(async (tx) => {
     await requireFewLosses(context, tx, seller, request.key);
     await insertPayment(tx, payment);

@@ -20,6 +20,7 @@ import {
 } from "../../payments/index.ts";
 import { type Context, railsOf } from "../context.ts";
 import type { Plan } from "../path.ts";
+import { attendTo, isAttended } from "./attendance.ts";
 import { recordOutcome, release } from "./outcomes.ts";
 import { type Enrolment, enrol, hasNeverPaid } from "./payers.ts";
 
@@ -34,14 +35,22 @@ export class Collection {
   readonly #tender: Tender;
   readonly #record: PaymentRecord;
   readonly #payer: Enrolment;
+  readonly #attendance: Disposable;
   #settling: Promise<Outcome> | undefined;
   #outcome: Outcome | undefined;
 
-  private constructor(context: Context, tender: Tender, record: PaymentRecord, payer: Enrolment) {
+  private constructor(
+    context: Context,
+    tender: Tender,
+    record: PaymentRecord,
+    payer: Enrolment,
+    attendance: Disposable,
+  ) {
     this.#context = context;
     this.#tender = tender;
     this.#record = record;
     this.#payer = payer;
+    this.#attendance = attendance;
   }
 
   /** Nothing is stored for a credential that fails. `close` must follow. */
@@ -57,7 +66,7 @@ export class Collection {
     if (tooFast) throw tooFast;
 
     const [id, nowMs] = [newId("pay_"), context.nowMs()];
-    context.runningPayments.add(id);
+    const attendance = await attendTo(context, id);
     try {
       return await context.store.transact(async (tx) => {
         const enrolment = await enrol(context, tx, caller);
@@ -77,10 +86,10 @@ export class Collection {
           const message = `${payer} has promised all that it has for calls that are under way. Fund it, or wait for them.`;
           throw new CorralError("payment_invalid", message);
         }
-        return new Collection(context, tender, record, enrolment);
+        return new Collection(context, tender, record, enrolment, attendance);
       });
     } catch (error) {
-      context.runningPayments.delete(id);
+      attendance[Symbol.dispose]();
       throw error;
     }
   }
@@ -151,7 +160,7 @@ export class Collection {
   }
 
   close(): void {
-    this.#context.runningPayments.delete(this.#record.id);
+    this.#attendance[Symbol.dispose]();
   }
 
   /** Work that would outlast the credential has it settled into the balance meanwhile. */
@@ -191,7 +200,9 @@ export class Collection {
       const context = this.#context;
       const trace = JSON.parse(this.#record.trace);
       // On the disk before anything is sent, so that the next server knows to look.
-      await advancePayment(context.store.db, this.#record.id, { state: "settling" });
+      // Another server may have given it up, if this one was out of the database's reach.
+      const { id, check_at_ms } = this.#record;
+      await advancePayment(context.store.db, id, { state: "settling", check_at_ms });
       await context.store.flush();
       this.#outcome = { state: "unknown", because: "it could not be recorded" };
       let outcome = await this.#tender.settle(trace);
@@ -209,10 +220,10 @@ export class Collection {
 
   /** The payer is about to learn its key, which also takes over what earlier crashes left it on keys that it never got. */
   async #handOver(tx: Db): Promise<void> {
-    const { runningPayments, nowMs } = this.#context;
+    const { nowMs } = this.#context;
     await markPayment(tx, this.#record.id, { is_unattended: 0 });
     for (const { id, key_id } of await unattendedPayments(tx, this.#record)) {
-      if (runningPayments.has(id)) continue;
+      if (await isAttended(this.#context, id)) continue;
       await moveBalance(tx, key_id, this.key.id, nowMs());
       await markPayment(tx, id, { is_unattended: 0 });
     }

@@ -1,8 +1,15 @@
 /** Writing down what became of a payment, and finding out where that is not yet known. */
 import pLimit from "p-limit";
 import { noteReference, topUp } from "../../billing/index.ts";
-import { advancePayment, type Outcome, type PaymentRecord, paymentsDue } from "../../payments/index.ts";
+import {
+  advancePayment,
+  type Outcome,
+  type PaymentRecord,
+  paymentsDue,
+  releaseIfClaimed,
+} from "../../payments/index.ts";
 import { type Context, railsOf } from "../context.ts";
+import { isAttended } from "./attendance.ts";
 
 const CHECKS_A_ROUND = 200;
 const CHECKS_AT_ONCE = 8;
@@ -37,11 +44,15 @@ export const release = ({ store }: Context, payment: PaymentRecord) =>
 
 /** It only looks, and never sends: the call that a doubtful payment was for has been given up. */
 export async function reconcilePayments(context: Context): Promise<void> {
-  const running = new Set(context.runningPayments);
-  const due = await paymentsDue(context.store.db, context.nowMs(), CHECKS_A_ROUND + running.size);
-  const left = due.filter(({ id }) => !running.has(id) && !context.runningPayments.has(id));
+  const { db } = context.store;
+  const [nowMs, limit] = [context.nowMs(), CHECKS_A_ROUND + context.runningPayments.size];
+  const unattended = new Set<string>();
+  for (const { id } of await paymentsDue(db, nowMs, limit)) if (!(await isAttended(context, id))) unattended.add(id);
+  if (unattended.size === 0) return;
+  // Read again, since a call may have moved its payment on just before it ended.
+  const left = (await paymentsDue(db, nowMs, limit)).filter(({ id }) => unattended.has(id));
   await pLimit(CHECKS_AT_ONCE).map(left, async (payment) => {
-    if (payment.state === "claimed") await release(context, payment);
+    if (payment.state === "claimed") await releaseIfClaimed(db, payment.id);
     else await recordOutcome(context, payment, await (await railsOf(context)).look(JSON.parse(payment.trace)));
   });
 }

@@ -33,13 +33,11 @@ export interface Stranger extends Key {
 
 export const isStranger = (key: Key): key is Stranger => "chosenSecret" in key;
 
-export async function ensurePayerPolicy({ store, nowMs }: Context): Promise<void> {
-  if (await findKeyNamed(store.db, PAYER_POLICY_KEY)) return;
-  await insertKey(
-    store.db,
-    { name: PAYER_POLICY_KEY, secret: newSecret(), isOwner: false, policy: FIRST_POLICY },
-    nowMs(),
-  );
+export function ensurePayerPolicy({ store, nowMs }: Context): Promise<void> {
+  const definition = { name: PAYER_POLICY_KEY, secret: newSecret(), isOwner: false, policy: FIRST_POLICY };
+  return store.transact(async (tx) => {
+    if (!(await findKeyNamed(tx, PAYER_POLICY_KEY))) await insertKey(tx, definition, nowMs());
+  });
 }
 
 /** Undefined for a caller who has a key or a wrong one, and when the operator has closed the door. */

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type Db, type Key, listKeys, readKey } from "../../billing/index.ts";
 import { CorralError } from "../../contract/errors.ts";
 import { newId } from "../../contract/ids.ts";
+import type { Peers } from "../../contract/peers.ts";
 import {
   type BuildExtras,
   type BuildInfo,
@@ -14,6 +15,7 @@ import { MIB, toMicros } from "../../contract/units.ts";
 import {
   type Build,
   changeBuild,
+  deleteDraft,
   FOR_EVER,
   findBuild,
   findSandbox,
@@ -27,7 +29,7 @@ import { asCorralError, type Plan, perform } from "../path.ts";
 import { requireSecretsAllowed, requireStorage } from "../policy.ts";
 import type { Terms } from "../price.ts";
 import type { Built, Job } from "./builder.ts";
-import { BUILD_SERVICE, describeBuild, shippedTemplate, type Template } from "./catalogue.ts";
+import { BUILD_SERVICE, describeBuild, noSuchDraft, shippedTemplate, type Template } from "./catalogue.ts";
 import {
   BUILD_PREFIX,
   FAILED_KEPT_MS,
@@ -42,18 +44,23 @@ import { BuildLog } from "./log.ts";
 import { closeSession, Site } from "./site.ts";
 
 const POLL_MS = 100;
+const CANCEL_TOPIC = "cancel a build";
+/** A build that is cancelled has sessions to close. */
+const CANCEL_LIMIT_MS = 60_000;
 const NEVER = new AbortController().signal;
 const AGAIN = "Build again; the steps that it finished are in the cache.";
 
 const interrupted = () => new CorralError("aborted", `The server stopped during the build. ${AGAIN}`);
+const cancelled = () => new CorralError("aborted", `The build was cancelled. ${AGAIN}`);
 
 /** The builds that this server is carrying out. Each goes on by itself after the call that started it. */
 export class Builds {
   readonly #context: () => Context;
   readonly #running = new Map<string, { stop: AbortController; done: Promise<void> }>();
 
-  constructor(context: () => Context) {
+  constructor(context: () => Context, peers: Peers) {
     this.#context = context;
+    peers.hear(CANCEL_TOPIC, (id) => this.#running.get(id)?.stop.abort(cancelled()));
   }
 
   /** `version` is set for a shipped template. */
@@ -79,12 +86,20 @@ export class Builds {
       ...{ deadlineMs: nowMs + spec.lifetimeMs, maxCostMicros: capOf(creation) },
     };
     const stop = new AbortController();
+    let mark: Disposable | undefined;
+    const forget = () => {
+      if (this.#running.get(id)?.stop === stop) this.#running.delete(id);
+      mark?.[Symbol.dispose]();
+    };
     return {
       service: BUILD_SERVICE,
       detail: request.name,
       price: { ...price, terms: "Its steps run in sessions, one at a time, and max_cost_cents caps them together." },
-      run: async () => {},
+      async run() {
+        mark = await context.store.peers.mark(id);
+      },
       commit: async (tx) => {
+        if (request.build_id && !(await deleteDraft(tx, key.id, id))) throw noSuchDraft(id);
         if (version === null) await requireRoomForBuild(tx, key, name, tags);
         // Before its record, or reconciliation could take it for one that has died.
         this.#running.set(id, { stop, done: Promise.resolve() });
@@ -99,10 +114,10 @@ export class Builds {
       follow: async () => {
         const done = this.#carryOut({ ...job, log: new BuildLog(context, id), signal: stop.signal }, tags, stop)
           .catch((err: unknown) => context.log.error({ err, build: id }, "cannot record how a build ended"))
-          .finally(() => this.#running.delete(id));
+          .finally(forget);
         this.#running.set(id, { stop, done });
       },
-      undo: async () => void this.#running.delete(id),
+      undo: async () => forget(),
     };
   }
 
@@ -113,10 +128,10 @@ export class Builds {
       const { request, version } = context.shipped.get(name) ?? {};
       const owner = (await listKeys(context.store.db)).find((key) => key.is_owner);
       if (!request || !version || !owner) throw new Error(`${name} is not shipped`);
-      const isIt = (build: Build) =>
-        build.version === version && this.#running.has(build.id) && build.state === "building";
-      const underWay = (await keptBuilds(context.store.db, owner.id)).find(isIt);
-      if (underWay) return describeBuild(underWay);
+      for (const build of await keptBuilds(context.store.db, owner.id)) {
+        const isIt = build.version === version && build.state === "building";
+        if (isIt && (await this.#isRunning(build.id))) return describeBuild(build);
+      }
       const caller = await callerForTimers(context, owner.id);
       const plan = () => this.plan(caller, {}, request, version);
       return (await perform(context, { caller, action: "template-build", sandboxId: undefined, terms: {}, plan })).data;
@@ -147,8 +162,15 @@ export class Builds {
   /** Resolves once it has ended. */
   async cancel(id: string): Promise<void> {
     const running = this.#running.get(id);
-    running?.stop.abort(new CorralError("aborted", `The build was cancelled. ${AGAIN}`));
-    await running?.done;
+    running?.stop.abort(cancelled());
+    if (running) return running.done;
+    const { peers } = this.#context().store;
+    // It is said again and again, since a server that is reconnecting hears nothing.
+    for (const untilMs = Date.now() + CANCEL_LIMIT_MS; await this.#isRunning(id); await sleep(POLL_MS)) {
+      if (Date.now() >= untilMs)
+        throw new CorralError("sandbox_unavailable", "The server that runs the build has not stopped it. Try again.");
+      await peers.tell(CANCEL_TOPIC, id);
+    }
   }
 
   async stop(): Promise<void> {
@@ -164,8 +186,8 @@ export class Builds {
   async reconcile(): Promise<void> {
     const context = this.#context();
     const { db } = context.store;
-    for (const { id } of await keptBuilds(db)) {
-      const build = this.#running.has(id) ? undefined : await findBuild(db, id);
+    for (const { id, state } of await keptBuilds(db)) {
+      const build = state !== "building" || (await this.#isRunning(id)) ? undefined : await findBuild(db, id);
       if (build?.state !== "building") continue;
       const sandbox = build.sandbox_id ? await findSandbox(db, build.sandbox_id) : undefined;
       if (sandbox && sandbox.state !== "creating") {
@@ -176,6 +198,12 @@ export class Builds {
     }
     await releaseOutdated(context);
     await sweepTemplates(context);
+  }
+
+  /** On any server, as far as can be told. */
+  async #isRunning(id: string): Promise<boolean> {
+    const { peers } = this.#context().store;
+    return this.#running.has(id) || !peers.isSettled || peers.isHeldElsewhere(id);
   }
 
   async #carryOut(job: Job, tags: string[], stop: AbortController): Promise<void> {
@@ -206,6 +234,8 @@ export class Builds {
   async #succeed(tx: Db, id: string, { product, memory }: Built, tags: string[]): Promise<void> {
     const context = this.#context();
     const building = (await findBuild(tx, id)) as Build;
+    // Another server has taken this one for dead, and its memory may have been swept away.
+    if (building.state !== "building") throw interrupted();
     await requireStorage(
       context,
       tx,
@@ -230,6 +260,7 @@ export class Builds {
   #fail(id: string, { code: error, message }: CorralError): Promise<void> {
     const { store, nowMs } = this.#context();
     return store.transact(async (tx) => {
+      if ((await findBuild(tx, id))?.state !== "building") return;
       const ending = { ended_at_ms: nowMs(), keep_until_ms: nowMs() + FAILED_KEPT_MS };
       await changeBuild(tx, id, { state: "failed", error, message, sandbox_id: null, snapshot_id: null, ...ending });
       await releaseEarlierFailures(tx, (await findBuild(tx, id)) as Build);

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Key } from "../../billing/index.ts";
 import type { Bytes } from "../../contract/computer.ts";
+import { newId } from "../../contract/ids.ts";
 import {
   type BuildEvent,
   type BuildExtras,
@@ -12,7 +13,16 @@ import {
   type TemplateList,
   type UploadedContext,
 } from "../../contract/templates.ts";
-import { type BuildQuery, deleteTag, findTagged, listBuilds, readLog, SHIPPED } from "../../sandboxes/index.ts";
+import {
+  type BuildQuery,
+  deleteTag,
+  findDraft,
+  findTagged,
+  listBuilds,
+  putDraft,
+  readLog,
+  SHIPPED,
+} from "../../sandboxes/index.ts";
 import type { Request } from "../calls.ts";
 import type { Context } from "../context.ts";
 import { pageOf, requireNoPayer, requireOwner, type Scope, scopeOf } from "../lookup.ts";
@@ -31,7 +41,7 @@ import {
   shippedBuild,
   shippedName,
 } from "./catalogue.ts";
-import { giveTags, releaseFailures, releaseIfUntagged, sweepTemplates } from "./keeping.ts";
+import { BUILD_PREFIX, giveTags, releaseFailures, releaseIfUntagged, sweepTemplates } from "./keeping.ts";
 
 const POLL_MS = 100;
 const LINES_AT_ONCE = 500;
@@ -53,6 +63,18 @@ export class Templates {
   /** Returns once the build has started. */
   build(request: Request, params: BuildRequest & BuildExtras) {
     return perform(this.#context, buildCall(this.#context, request, params));
+  }
+
+  /** Names a build that `build` will start, given this id as its `build_id`. */
+  async draft(key: Key, draft: BuildRequest): Promise<string> {
+    const id = newId(BUILD_PREFIX);
+    await keepPace(this.#context, key);
+    await this.#context.store.transact((tx) => putDraft(tx, key.id, id, draft));
+    return id;
+  }
+
+  findDraft(key: Key, id: string): Promise<BuildRequest | undefined> {
+    return findDraft(this.#context.store.db, key.id, id);
   }
 
   /** A shipped template's build: the finished one, or one that is under way. The owner's call always builds. */

@@ -119,3 +119,6 @@ export async function describeTemplate(db: Db, build: Tagged): Promise<TemplateI
     cost_cents: isShipped ? 0 : toCents((await readTab(db, id)).charged_micros),
   };
 }
+
+export const noSuchDraft = (id: string): CorralError =>
+  new CorralError("build_not_found", `No build ${id} waits to start: it has started, or was never named. Build again.`);

@@ -1,17 +1,14 @@
 /** E2B builds in three moves: it names the template, uploads the files, and then sends the steps. */
 import { z } from "zod";
-import { CorralError } from "../../../contract/errors.ts";
-import { newId } from "../../../contract/ids.ts";
 import { DEFAULT_SHAPE } from "../../../contract/limits.ts";
 import { BuildRequest, contextId, DEFAULT_TAG, type LogLine, splitRef } from "../../../contract/templates.ts";
+import { noSuchDraft } from "../../../gateway/templates/catalogue.ts";
 import { parse } from "../errors.ts";
 import { toBuildId, toUuid } from "./build-ids.ts";
 import { Recipe, requestFor } from "./recipe.ts";
-import { type Call, type Route, route, wholeNumber } from "./route.ts";
+import { type Route, route, wholeNumber } from "./route.ts";
 import { uploadUrl } from "./uploads.ts";
 
-/** For one key. The oldest gives way. */
-const MAX_DRAFTS = 100;
 const STATUSES = { building: "building", ready: "ready", failed: "error" };
 
 const { name, tags, vcpus, memory_mib, disk_mib } = BuildRequest.shape;
@@ -32,23 +29,13 @@ function draftOf({ name, tags, cpuCount, memoryMB, minFreeDiskMb }: z.infer<type
 const entryOf = ({ at, text, step }: LogLine) => ({ timestamp: at, level: "info", message: text, step: `${step}` });
 
 export function buildRoutes(): Route[] {
-  /** By key and then by build: those that have been named and not yet started. */
-  const drafts = new Map<string, Map<string, BuildRequest>>();
-  function draftsOf({ key }: Call): Map<string, BuildRequest> {
-    const own = drafts.get(key.id) ?? new Map<string, BuildRequest>();
-    drafts.set(key.id, own);
-    return own;
-  }
-
   return [
     route({
       method: "POST",
       paths: ["/v3/templates"],
       body: NewTemplate,
       async handle(call) {
-        const [own, buildID] = [draftsOf(call), toUuid(newId("bld_"))];
-        own.set(buildID, draftOf(call.body));
-        for (const id of [...own.keys()].slice(0, -MAX_DRAFTS)) own.delete(id);
+        const buildID = toUuid(await call.gateway.templates.draft(call.key, draftOf(call.body)));
         const { name, tag } = splitRef(call.body.name);
         const named = [...new Set([...(tag ? [tag] : []), ...(call.body.tags ?? [])])];
         const tags = named.length > 0 ? named : [DEFAULT_TAG];
@@ -72,19 +59,11 @@ export function buildRoutes(): Route[] {
       paths: ["/v2/templates/:id/builds/:part"],
       body: Recipe,
       async handle(call) {
-        const { gateway, request, part: buildID } = call;
-        const draft = draftsOf(call).get(buildID);
-        if (!draft) {
-          const message = `No build ${buildID} waits to start: it has started, or the server has restarted. Build again.`;
-          throw new CorralError("build_not_found", message);
-        }
-        const params = { ...requestFor(call.body, draft), build_id: toBuildId(buildID) };
-        draftsOf(call).delete(buildID);
-        await gateway.templates.build(request, params).catch((error: unknown) => {
-          // Clients repeat a call that was refused for its rate.
-          draftsOf(call).set(buildID, draft);
-          throw error;
-        });
+        const { gateway, key, request } = call;
+        const build_id = toBuildId(call.part);
+        const draft = await gateway.templates.findDraft(key, build_id);
+        if (!draft) throw noSuchDraft(call.part);
+        await gateway.templates.build(request, { ...requestFor(call.body, draft), build_id });
         return { status: 202 };
       },
     }),
@@ -95,7 +74,7 @@ export function buildRoutes(): Route[] {
       async handle(call) {
         const { gateway, key, id: templateID, part: buildID, query } = call;
         const waiting = { templateID, buildID, status: "waiting", logs: [], logEntries: [] };
-        if (draftsOf(call).has(buildID)) return { status: 200, body: waiting };
+        if (await gateway.templates.findDraft(key, toBuildId(buildID))) return { status: 200, body: waiting };
         const { build, lines } = await gateway.templates.progress(
           key,
           toBuildId(buildID),

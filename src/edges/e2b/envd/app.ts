@@ -80,7 +80,7 @@ export function envdApp(gateway: Gateway, host: E2bHost): Hono<Env> {
 
   const services = {
     "process.Process": processMethods,
-    "filesystem.Filesystem": { ...filesystemMethods, ...watchMethods() },
+    "filesystem.Filesystem": { ...filesystemMethods, ...watchMethods(gateway) },
   };
   for (const [service, methods] of Object.entries(services)) {
     for (const [name, method] of Object.entries(methods)) {

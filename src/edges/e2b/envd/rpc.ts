@@ -44,7 +44,7 @@ export class RpcError extends CorralError {
 
 export const deadlineExceeded = () => new RpcError("deadline_exceeded", "The call ran past its timeout.");
 
-function describe(error: CorralError): { code: RpcCode; message: string } {
+export function describe(error: CorralError): { code: RpcCode; message: string } {
   const code = error instanceof RpcError ? error.rpcCode : isGone(error) ? "unavailable" : BY_CODE[error.code];
   return { code: code ?? BY_STATUS[ERROR_STATUS[error.code]] ?? "internal", message: messageFor(error) };
 }

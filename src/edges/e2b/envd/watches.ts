@@ -4,11 +4,13 @@ import { posix } from "node:path";
 import { z } from "zod";
 import { CorralError } from "../../../contract/errors.ts";
 import { MIB } from "../../../contract/units.ts";
+import type { Gateway } from "../../../gateway/gateway.ts";
 import { Describer } from "./entries.ts";
 import { pathOrHome } from "./filesystem.ts";
-import { type Method, RpcError, streaming, unary } from "./rpc.ts";
+import { describe, type Method, RpcError, streaming, unary } from "./rpc.ts";
 import { inSandbox, unlessMissing, type Visit } from "./visit.ts";
 
+const TOPIC = "attend to a watcher";
 const MAX_WATCHERS = 32;
 const MAX_WAITING_BYTES = MIB;
 /** How long a watcher that has failed is kept, to tell its owner why. */
@@ -104,7 +106,19 @@ class Watcher {
   }
 }
 
-export function watchMethods(): Record<string, Method> {
+interface Errand {
+  sandboxId: string;
+  watcherId: string;
+  isRemoval: boolean;
+}
+
+type Answer = { reply: object } | { failure: ReturnType<typeof describe> };
+
+const noSuchWatcher = () =>
+  new CorralError("not_found", "There is no such watcher, or the server has restarted since. Watch the folder again.");
+
+export function watchMethods(gateway: Gateway): Record<string, Method> {
+  const { relay } = gateway;
   const bySandbox = new Map<string, Map<string, Watcher>>();
 
   function forget(sandboxId: string, id: string): void {
@@ -112,14 +126,32 @@ export function watchMethods(): Record<string, Method> {
     if (bySandbox.get(sandboxId)?.size === 0) bySandbox.delete(sandboxId);
   }
 
-  function find({ sandboxId }: Visit, id: string): Watcher {
-    const watcher = bySandbox.get(sandboxId)?.get(id);
-    if (watcher) return watcher;
-    throw new CorralError(
-      "not_found",
-      "There is no such watcher, or the server has restarted since. Watch the folder again.",
-    );
+  function act({ sandboxId, watcherId, isRemoval }: Errand): object {
+    const watcher = bySandbox.get(sandboxId)?.get(watcherId);
+    if (!watcher) throw noSuchWatcher();
+    if (!isRemoval) return { events: watcher.take() };
+    watcher.stop();
+    forget(sandboxId, watcherId);
+    return {};
   }
+
+  /** A watcher lives on the server that made it, which its id names. */
+  async function actAnywhere(errand: Errand): Promise<object> {
+    const [, serverId = ""] = errand.watcherId.split(".");
+    if (serverId === relay.serverId) return act(errand);
+    const answer = await relay.ask<Answer>(serverId, TOPIC, errand);
+    if (!answer) throw noSuchWatcher();
+    if ("failure" in answer) throw new RpcError(answer.failure.code, answer.failure.message);
+    return answer.reply;
+  }
+
+  relay.serve(TOPIC, (errand: Errand): Answer => {
+    try {
+      return { reply: act(errand) };
+    } catch (error) {
+      return { failure: describe(gateway.explain(error)) };
+    }
+  });
 
   return {
     WatchDir: streaming(Watch, { keepalive: {} }, (visit, request, send) =>
@@ -132,7 +164,7 @@ export function watchMethods(): Record<string, Method> {
       if (watchers.size >= MAX_WATCHERS) {
         throw new CorralError("too_many_operations", `A sandbox has at most ${MAX_WATCHERS} watchers. Stop one first.`);
       }
-      const [watcherId, watcher] = [randomUUID(), new Watcher()];
+      const [watcherId, watcher] = [[randomUUID(), relay.serverId].filter(Boolean).join("."), new Watcher()];
       bySandbox.set(sandboxId, watchers.set(watcherId, watcher));
       const drop = forget.bind(undefined, sandboxId, watcherId);
       // Nobody else would learn its id, and it would keep the sandbox awake.
@@ -152,13 +184,11 @@ export function watchMethods(): Record<string, Method> {
     GetWatcherEvents: unary(Polling, async (visit, { watcherId }) => {
       // For the key's rate.
       await visit.gateway.directory.profile(visit.key, visit.sandboxId);
-      return { events: find(visit, watcherId).take() };
+      return actAnywhere({ sandboxId: visit.sandboxId, watcherId, isRemoval: false });
     }),
 
-    RemoveWatcher: unary(Polling, async (visit, { watcherId }) => {
-      find(visit, watcherId).stop();
-      forget(visit.sandboxId, watcherId);
-      return {};
-    }),
+    RemoveWatcher: unary(Polling, ({ sandboxId }, { watcherId }) =>
+      actAnywhere({ sandboxId, watcherId, isRemoval: true }),
+    ),
   };
 }
