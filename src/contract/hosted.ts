@@ -2,6 +2,7 @@
 import { z } from "zod";
 import type { Shape } from "./computer.ts";
 import { plainText } from "./fields.ts";
+import type { Peers } from "./peers.ts";
 
 export const LOCAL = "local";
 /** In place of a service: the cheapest that will do. */
@@ -74,7 +75,27 @@ export interface Remote {
   createdAtMs: number;
 }
 
+/** With what a lone server keeps in its memory. */
+export interface SharedRemote extends Remote {
+  /** Until when it has been paid for. */
+  leaseUntilMs: number;
+  /** Attempts in a row that have not brought it to the state that is wanted. */
+  failures: number;
+  /** Goes up at each change, so that a copy can be told from an older one. */
+  revision: number;
+}
+
+/** Where several servers share the records, each one's memory is only a copy of them. */
+export interface SharedBook {
+  readonly peers: Peers;
+  open(service: string): Promise<SharedRemote[]>;
+  find(id: string): Promise<SharedRemote | undefined>;
+  /** Changes only those fields, and brings back nothing that is gone or wanted gone. Returns it as it then is. */
+  change(id: string, changes: Partial<SharedRemote>): Promise<SharedRemote | undefined>;
+}
+
 export interface RemoteBook {
+  readonly shared?: SharedBook | undefined;
   /** Those that are not yet confirmed gone. */
   open(service: string): Promise<Remote[]>;
   save(remote: Remote): Promise<void>;
@@ -91,6 +112,8 @@ export interface Hosting {
   connect(login: Login | undefined): void;
   /** The sandbox is meant to run, and the provider has failed to start it again. */
   isStranded(id: string): boolean;
+  /** Brings the next two up to date with what other servers have done. */
+  refresh(): Promise<void>;
   /** Its sandboxes and snapshots that are not yet confirmed gone. */
   readonly openCount: number;
   /** One of them is wanted gone. */

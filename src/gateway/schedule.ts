@@ -5,6 +5,7 @@ import { LOCAL } from "../contract/hosted.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { collectConnections } from "./egress.ts";
 import type { Gateway } from "./gateway.ts";
+import { refreshLogins } from "./hosted/logins.ts";
 import { SAMPLE_MS } from "./metrics.ts";
 import { Moving } from "./moving.ts";
 import { failDeadCalls } from "./reconciliation.ts";
@@ -20,6 +21,7 @@ const ALERT_MS = 2000;
 const PAYMENT_CHECK_MS = 1000;
 const NODES_MS = 1000;
 const DEAD_CALLS_MS = 3000;
+const LOGINS_MS = 5000;
 const RECONCILE_MS = 60_000;
 
 type Work = () => Promise<void>;
@@ -49,6 +51,7 @@ export async function runTimers(context: Context, gateway: Gateway, signal: Abor
     ),
     every(SAMPLE_MS, () => gateway.metrics.sampleAll()),
     moving && asLeader(NODES_MS, () => moving.attend()),
+    moving && every(LOGINS_MS, () => refreshLogins(context)),
     moving && every(DEAD_CALLS_MS, () => failDeadCalls(context)),
   ]);
 }

@@ -1,6 +1,7 @@
 /** What this installation has, or has had, at hosted providers. */
 import { sql } from "kysely";
-import type { Remote, RemoteBook } from "../contract/hosted.ts";
+import type { Remote, RemoteBook, SharedBook, SharedRemote } from "../contract/hosted.ts";
+import { ALONE } from "../contract/peers.ts";
 import { HOUR_MS } from "../contract/units.ts";
 import type { RemoteRow } from "../store/schema.ts";
 import type { Db, Store } from "../store/store.ts";
@@ -21,12 +22,43 @@ const fromRow = ({ id, service, kind, wanted, state, network, ...row }: RemoteRo
   },
 });
 
+const sharedOf = ({ lease_until_ms = 0, failures = 0, revision = 0, ...row }: RemoteRow): SharedRemote => ({
+  ...fromRow(row),
+  ...{ leaseUntilMs: lease_until_ms, failures, revision },
+});
+
+function openRows(db: Db, service: string): Promise<RemoteRow[]> {
+  const open = db.selectFrom("remotes").selectAll().where("state", "!=", sql.lit("gone"));
+  return open.where("service", "=", service).execute();
+}
+
+async function findShared(db: Db, id: string): Promise<SharedRemote | undefined> {
+  const row = await db.selectFrom("remotes").selectAll().where("id", "=", id).executeTakeFirst();
+  return row && sharedOf(row);
+}
+
+async function changeShared(tx: Db, id: string, changes: Partial<SharedRemote>): Promise<SharedRemote | undefined> {
+  const before = await findShared(tx, id);
+  if (!before || before.state === "gone") return before;
+  const after = { ...before, ...changes, revision: before.revision + 1 };
+  if (before.wanted === "gone") after.wanted = "gone";
+  const { leaseUntilMs: lease_until_ms, failures, revision } = after;
+  const row = { ...toRow(after), lease_until_ms, failures, revision };
+  await tx.updateTable("remotes").set(row).where("id", "=", id).execute();
+  return after;
+}
+
+const sharedBook = (store: Store): SharedBook => ({
+  peers: store.peers,
+  open: async (service) => (await openRows(store.db, service)).map(sharedOf),
+  find: (id) => findShared(store.db, id),
+  change: (id, changes) => store.transact((tx) => changeShared(tx, id, changes)),
+});
+
 export function remoteBook(store: Store): RemoteBook {
   return {
-    async open(service) {
-      const open = store.db.selectFrom("remotes").selectAll().where("state", "!=", sql.lit("gone"));
-      return (await open.where("service", "=", service).execute()).map(fromRow);
-    },
+    shared: store.peers === ALONE ? undefined : sharedBook(store),
+    open: async (service) => (await openRows(store.db, service)).map(fromRow),
     async save(remote) {
       const insertion = store.db.insertInto("remotes").values(toRow(remote));
       await insertion.onConflict((known) => known.column("id").doUpdateSet(toRow(remote))).execute();

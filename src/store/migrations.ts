@@ -169,6 +169,11 @@ create table images (
   size_bytes bigint not null, created_at_ms bigint not null, primary key (key_id, name)
 )`;
 
+const SHARED_REMOTES = `
+alter table remotes add column lease_until_ms bigint not null default 0;
+alter table remotes add column failures integer not null default 0;
+alter table remotes add column revision bigint not null default 0`;
+
 export const isPostgres = <Tables>(db: Kysely<Tables>): boolean => db.getExecutor().adapter instanceof PostgresAdapter;
 
 /** SQLite's integers all have 64 bits, and its text is ordered by its bytes. Ids are cursors, so that matters. */
@@ -198,4 +203,5 @@ export const MIGRATIONS: Record<string, Migration> = {
   "0011-build-drafts": statements(
     "create table build_drafts (key_id text not null, id text not null, request text not null, primary key (key_id, id))",
   ),
+  "0012-shared-remotes": statements(SHARED_REMOTES),
 };

@@ -296,6 +296,10 @@ export interface RemoteRow extends Pick<Remote, "id" | "service" | "kind" | "wan
   hour_micros: number;
   ran_ms: number;
   running_since_ms: number | null;
+  /** These three are kept only where several servers share the database. */
+  lease_until_ms?: number;
+  failures?: number;
+  revision?: number;
   created_at_ms: number;
 }
 

@@ -70,6 +70,10 @@ export class Connection {
     }
   }
 
+  forget(remoteId: string): void {
+    this.#adapter?.then((adapter) => adapter.forget?.(remoteId)).catch(() => {});
+  }
+
   async close(): Promise<void> {
     await this.#adapter?.then((adapter) => adapter.close?.()).catch(() => {});
   }

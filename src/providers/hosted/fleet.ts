@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { CorralError } from "../../contract/errors.ts";
-import type { Remote, RemoteBook } from "../../contract/hosted.ts";
+import type { Remote, RemoteBook, SharedRemote } from "../../contract/hosted.ts";
 import type { Logger } from "../../contract/logger.ts";
+import { ALONE, type Peers } from "../../contract/peers.ts";
 import type { Connection } from "./connection.ts";
 import { type Adapter, kindOf, type RemoteOrder, type Vendor } from "./vendor.ts";
 
@@ -21,6 +22,8 @@ export interface FleetOptions {
   book: RemoteBook;
   log: Logger;
   connection(): Connection;
+  /** See `Adapter.forget`. */
+  forget(remoteId: string): void;
 }
 
 interface Member {
@@ -31,15 +34,28 @@ interface Member {
   isCreating: boolean;
   failures: number;
   retryAtMs: number;
+  revision: number;
 }
 
-/** This installation's sandboxes and snapshots at one provider. It brings each to the state that is wanted of it. */
+function cannotWrite(cause: unknown): never {
+  if (cause instanceof CorralError) throw cause;
+  throw new CorralError("internal", "Corral cannot write its database. Check the server's disk.", { cause });
+}
+
+const lockOf = (id: string) => `the remote ${id}`;
+
+/**
+ * This installation's sandboxes and snapshots at one provider. It brings each to the state that is wanted of it.
+ * Among several servers, each reads a record before it acts, and has its lock while it asks the provider for a change.
+ */
 export class Fleet {
   readonly #options: FleetOptions;
+  readonly #peers: Peers;
   readonly #members = new Map<string, Member>();
 
   constructor(options: FleetOptions, open: Remote[]) {
     this.#options = options;
+    this.#peers = options.book.shared?.peers ?? ALONE;
     for (const remote of open) this.#enlist(remote);
   }
 
@@ -49,6 +65,23 @@ export class Fleet {
 
   find(id: string): Remote | undefined {
     return this.#members.get(id)?.remote;
+  }
+
+  /** As it is now, whichever server last changed it. */
+  async read(id: string): Promise<Remote | undefined> {
+    const { book, vendor } = this.#options;
+    const record = await book.shared?.find(id);
+    if (record?.service === vendor.name) this.#learn(record);
+    return this.find(id);
+  }
+
+  async readAll(): Promise<void> {
+    const { book, vendor } = this.#options;
+    if (!book.shared) return;
+    const open = await book.shared.open(vendor.name);
+    for (const record of open) this.#learn(record);
+    const openIds = new Set(open.map(({ id }) => id));
+    for (const id of [...this.#members.keys()]) if (!openIds.has(id)) await this.read(id);
   }
 
   /** It is paid for, and the provider has failed to start it again. */
@@ -65,9 +98,10 @@ export class Fleet {
   async create(draft: Remote, order: RemoteOrder): Promise<void> {
     const connection = this.#options.connection();
     await connection.adapter().catch((error: unknown) => Promise.reject(connection.explain(error, "create a sandbox")));
+    using _lock = await this.#peers.lock(lockOf(draft.id));
     const member = Object.assign(this.#enlist(draft), { isCreating: true });
     try {
-      await this.#change(member, {});
+      await this.#save(draft);
       const remoteId = await this.#obtain(member, order);
       await this.#change(member, { remoteId });
       await connection.call((adapter) => adapter.ready(remoteId, order), SLOW_CALL_MS);
@@ -81,15 +115,18 @@ export class Fleet {
   }
 
   async add(remote: Remote): Promise<void> {
-    await this.#change(this.#enlist(remote), {});
+    await this.#save(this.#enlist(remote).remote);
   }
 
   /** Records the wish and makes one attempt. `tend` goes on until the provider confirms it. */
   async want(id: string, wanted: Remote["wanted"], leaseUntilMs = 0): Promise<void> {
+    const { shared } = this.#options.book;
+    if (shared) await this.read(id);
     const member = this.#members.get(id);
     if (!member || (member.remote.wanted === "gone" && wanted !== "gone")) return;
-    member.leaseUntilMs = leaseUntilMs;
-    if (wanted !== member.remote.wanted) await this.#change(member, { wanted });
+    const isNews = wanted !== member.remote.wanted || (shared && leaseUntilMs !== member.leaseUntilMs);
+    if (!shared) member.leaseUntilMs = leaseUntilMs;
+    if (isNews) await this.#change(member, { wanted, ...(shared && { leaseUntilMs }) });
     await this.settle(id).catch(() => {});
   }
 
@@ -103,6 +140,8 @@ export class Fleet {
     const member = this.#members.get(id);
     if (!member || !this.#isOutOfStep(member)) return;
     const attempt = async () => {
+      using _lock = await this.#peers.lock(lockOf(id));
+      await this.read(id);
       try {
         if (this.#isOutOfStep(member)) await this.#converge(member);
       } catch (cause) {
@@ -111,8 +150,10 @@ export class Fleet {
         this.#options.log.warn({ sandbox: id }, error.message);
         throw error;
       } finally {
-        member.failures = this.#isOutOfStep(member) ? member.failures + 1 : 0;
-        member.retryAtMs = Date.now() + Math.min(FIRST_RETRY_MS * 2 ** member.failures, LONGEST_RETRY_MS);
+        const failures = this.#isOutOfStep(member) ? member.failures + 1 : 0;
+        member.retryAtMs = Date.now() + Math.min(FIRST_RETRY_MS * 2 ** failures, LONGEST_RETRY_MS);
+        if (!this.#options.book.shared) member.failures = failures;
+        else if (failures !== member.failures) await this.#change(member, { failures });
       }
     };
     member.turn = member.turn.then(attempt, attempt);
@@ -133,6 +174,7 @@ export class Fleet {
     const member = this.#members.get(id);
     if (!member?.remote.remoteId) return !member;
     const status = await this.#statusOf(member.remote.remoteId).catch(() => undefined);
+    await this.read(id);
     if (status === "gone") await this.#confirm(member, "gone");
     else if (status && (status === "running") !== (member.remote.state === "running")) await this.#doubt(member);
     return status === "gone";
@@ -142,6 +184,8 @@ export class Fleet {
   async sweep(): Promise<void> {
     const { connection, log } = this.#options;
     const listed = await this.#list();
+    // A record comes before its sandbox, so in this order none that is listed lacks one.
+    await this.readAll();
     const byName = new Map([...this.#members.values()].map((member) => [this.nameOf(member.remote.id), member]));
     for (const { remoteId, name } of listed) {
       const member = byName.get(name);
@@ -155,14 +199,34 @@ export class Fleet {
     const seen = new Set(listed.map(({ remoteId }) => remoteId));
     for (const { remote, isCreating } of byName.values()) {
       const isAsRecorded = remote.state === "running" && seen.has(remote.remoteId ?? "");
-      if (remote.kind === "sandbox" && !isCreating && !isAsRecorded) await this.checkOn(remote.id);
+      if (remote.kind !== "sandbox" || isCreating || isAsRecorded) continue;
+      if (this.#peers.isSettled && !(await this.#peers.isHeldElsewhere(lockOf(remote.id))))
+        await this.checkOn(remote.id);
     }
   }
 
   #enlist(remote: Remote): Member {
-    const member = { remote, leaseUntilMs: 0, turn: Promise.resolve(), isCreating: false, failures: 0, retryAtMs: 0 };
+    const counts = { leaseUntilMs: 0, failures: 0, retryAtMs: 0, revision: 0 };
+    const member = { remote, turn: Promise.resolve(), isCreating: false, ...counts };
     this.#members.set(remote.id, member);
     return member;
+  }
+
+  /** Takes a record in, unless a later one has come first. */
+  #adopt(member: Member, { leaseUntilMs, failures, revision, ...remote }: SharedRemote): void {
+    if (revision < member.revision) return;
+    Object.assign(member, { leaseUntilMs, failures, revision });
+    Object.assign(member.remote, remote);
+    if (remote.state === "gone") this.#members.delete(remote.id);
+  }
+
+  #learn(record: SharedRemote): void {
+    const { leaseUntilMs: _lease, failures: _failures, revision, ...remote } = record;
+    const member = this.#members.get(remote.id) ?? this.#enlist(remote);
+    const { remoteId, runningSinceMs } = member.remote;
+    const hasRunChanged = remote.state === "gone" || remote.runningSinceMs !== runningSinceMs;
+    if (remoteId && revision > member.revision && hasRunChanged) this.#options.forget(remoteId);
+    this.#adopt(member, record);
   }
 
   #call<Result>(work: (adapter: Adapter) => Promise<Result>, timeoutMs?: number): Promise<Result> {
@@ -241,10 +305,12 @@ export class Fleet {
     if (wanted === "gone") return this.#end(member);
 
     const inMs = () => Math.max(leaseUntilMs - Date.now(), LEAST_DEADLINE_MS);
+    const isCurrent = async () =>
+      (await this.read(remote.id))?.wanted === "running" && member.leaseUntilMs === leaseUntilMs;
     if (wanted === "running") {
       const wasRunning = remote.state === "running";
-      if (wasRunning) await this.#call(async (adapter) => adapter.setDeadline?.(remoteId, inMs()));
-      else await move((adapter) => adapter.resume?.(remoteId, inMs()));
+      if (wasRunning) await this.#call(async (adapter) => adapter.setDeadline?.(remoteId, inMs(), isCurrent));
+      else await move((adapter) => adapter.resume?.(remoteId, inMs(), isCurrent));
       const isMoved =
         this.#canMoveDeadline() || (!wasRunning && this.#options.vendor.abilities.deadline === "each_run");
       if (isMoved) await this.#change(member, { deadlineMs: leaseUntilMs });
@@ -287,11 +353,16 @@ export class Fleet {
     return this.#change(member, { state, ranMs: ranMs + moreMs, runningSinceMs: null });
   }
 
-  async #change({ remote }: Member, changes: Partial<Remote>): Promise<void> {
-    Object.assign(remote, changes);
-    await this.#options.book.save(remote).catch((cause: unknown) => {
-      throw new CorralError("internal", "Corral cannot write its database. Check the server's disk.", { cause });
-    });
+  async #change(member: Member, changes: Partial<SharedRemote>): Promise<void> {
+    const { shared } = this.#options.book;
+    if (!shared) return this.#save(Object.assign(member.remote, changes));
+    const record = await shared.change(member.remote.id, changes).catch(cannotWrite);
+    if (record) this.#adopt(member, record);
+    else this.#members.delete(member.remote.id);
+  }
+
+  async #save(remote: Remote): Promise<void> {
+    await this.#options.book.save(remote).catch(cannotWrite);
     if (remote.state === "gone") this.#members.delete(remote.id);
   }
 }

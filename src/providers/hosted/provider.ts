@@ -13,6 +13,8 @@ import { hostedNetwork } from "./network.ts";
 import { type Adapter, kindOf, type Vendor } from "./vendor.ts";
 
 const TEND_MS = 250;
+/** Among several servers, each round reads the records. */
+const SHARED_TEND_MS = 1000;
 /** A caller waits this long for a change of state, which is then carried on without it. */
 const PATIENCE_MS = 5000;
 const NETWORK_RETRIES_MS = [250, 1000];
@@ -39,6 +41,7 @@ export class HostedProvider implements Provider, Hosting {
   #connection: Connection | undefined;
   #timer: NodeJS.Timeout | undefined;
   #sweepAtMs = 0;
+  #isReading = false;
 
   private constructor(options: HostedOptions, open: Remote[]) {
     const { isolation, maxShape, maxLifetimeMs, minLifetimeMs, abilities } = options.vendor;
@@ -53,7 +56,8 @@ export class HostedProvider implements Provider, Hosting {
       abilities,
     };
     this.#options = options;
-    this.#fleet = new Fleet({ ...options, connection: () => this.#connected() }, open);
+    const forget = (remoteId: string) => this.#connection?.forget(remoteId);
+    this.#fleet = new Fleet({ ...options, connection: () => this.#connected(), forget }, open);
   }
 
   static async open(options: HostedOptions): Promise<HostedProvider> {
@@ -109,19 +113,27 @@ export class HostedProvider implements Provider, Hosting {
     return this.#fleet.isStranded(id);
   }
 
+  async refresh(): Promise<void> {
+    await this.#fleet.readAll();
+    for (const kept of [this.#computers, this.#pausedBecause]) {
+      for (const id of kept.keys()) if (!this.#fleet.find(id)) kept.delete(id);
+    }
+  }
+
   /** With a login, it sweeps at once and from then on. */
   connect(login: Login | undefined): void {
     clearInterval(this.#timer);
     void this.#connection?.close();
     this.#connection = login && new Connection(this.#options.vendor, login, this.#options.prefix);
     this.#sweepAtMs = 0;
-    this.#timer = login && setInterval(() => this.#tend(), TEND_MS).unref();
+    const [tend, periodMs] = this.#options.book.shared ? [this.#tendShared, SHARED_TEND_MS] : [this.#tend, TEND_MS];
+    this.#timer = login && setInterval(tend.bind(this), periodMs).unref();
   }
 
   async create({ id, template, shape, leaseMs, snapshot, hosted }: Order): Promise<void> {
     if (!hosted) throw new Error("the order is not for a hosted provider");
     const network = hostedNetwork(hosted.network, this.title, this.#options.vendor.abilities);
-    const snapshotId = snapshot && this.#fleet.find(snapshot.id)?.remoteId;
+    const snapshotId = snapshot && (await this.#fleet.read(snapshot.id))?.remoteId;
     if (snapshot && !snapshotId)
       throw new CorralError("snapshot_not_found", `${this.title} has lost the snapshot. Delete it.`);
     const draft = { ...this.#draft(id, "sandbox"), network: JSON.stringify(network), hourMicros: hosted.hourMicros };
@@ -194,7 +206,7 @@ export class HostedProvider implements Provider, Hosting {
 
   /** From the records alone, so that looking never wakes it and a provider that is down loses nothing. */
   async condition(id: string): Promise<Condition | undefined> {
-    const remote = this.#fleet.find(id);
+    const remote = await this.#fleet.read(id);
     if (!remote || remote.wanted === "gone") return undefined;
     const memory = remote.state === "paused" ? "on_disk" : remote.state === "stopped" ? "none" : "resident";
     const saveFailure =
@@ -225,7 +237,7 @@ export class HostedProvider implements Provider, Hosting {
 
   /** One whose network cannot be brought in line, as when its key has been narrowed, is ended. */
   async setEgress(id: string, { network: asked }: Egress): Promise<void> {
-    const remote = this.#fleet.find(id);
+    const remote = await this.#fleet.read(id);
     if (remote?.wanted !== "running" || !remote.remoteId) return;
     try {
       const network = hostedNetwork(asked, this.title, this.#options.vendor.abilities);
@@ -237,6 +249,8 @@ export class HostedProvider implements Provider, Hosting {
     } catch (err) {
       // It has been put to rest meanwhile, and gets its network when it is resumed.
       if (hasCode(err, "sandbox_paused")) return;
+      // Its record still differs from what is asked, so reconciliation tries again.
+      if (hasCode(err, "database_unavailable")) throw err;
       this.#options.log.warn({ err, sandbox: id }, "ending a sandbox whose network cannot be changed");
       await this.destroy(id);
     }
@@ -261,6 +275,7 @@ export class HostedProvider implements Provider, Hosting {
 
   /** Another account would say that the open sandboxes do not exist, and they would run on with nobody to end them. */
   async #requireSameAccount(next: Connection): Promise<void> {
+    await this.#fleet.readAll();
     const remoteId = this.#fleet.remotes.findLast((each) => each.kind === "sandbox" && each.remoteId)?.remoteId;
     if (!remoteId) return;
     const sees = (connection: Connection | undefined) =>
@@ -294,7 +309,8 @@ export class HostedProvider implements Provider, Hosting {
     } as Remote;
   }
 
-  #idsOf(kind: Remote["kind"]): string[] {
+  async #idsOf(kind: Remote["kind"]): Promise<string[]> {
+    await this.#fleet.readAll();
     return this.#fleet.remotes.flatMap((remote) => (remote.kind === kind && remote.wanted !== "gone" ? remote.id : []));
   }
 
@@ -314,6 +330,7 @@ export class HostedProvider implements Provider, Hosting {
     work: (adapter: Adapter, remoteId: string) => Promise<Result>,
     timeoutMs?: number,
   ): Promise<Result> {
+    await this.#fleet.read(id);
     this.#runningId(id);
     await this.#fleet.settle(id);
     const [connection, remoteId] = [this.#connected(), this.#runningId(id)];
@@ -323,6 +340,20 @@ export class HostedProvider implements Provider, Hosting {
       if (!(error instanceof CorralError) && kindOf(error) !== "busy") await this.#fleet.checkOn(id);
       this.#runningId(id);
       throw connection.explain(error, doing);
+    }
+  }
+
+  /** Only the leader tries again and sweeps. */
+  async #tendShared(): Promise<void> {
+    if (this.#isReading) return;
+    this.#isReading = true;
+    try {
+      await this.refresh();
+      if (this.isConnected && this.#options.book.shared?.peers.leads) this.#tend();
+    } catch (err) {
+      this.#options.log.debug({ err }, "cannot read the records of hosted sandboxes");
+    } finally {
+      this.#isReading = false;
     }
   }
 

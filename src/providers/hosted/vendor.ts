@@ -45,16 +45,18 @@ export interface Adapter {
   writeFile(remoteId: string, path: string, content: Buffer): Promise<void>;
   readFile(remoteId: string, path: string): AsyncIterable<Uint8Array>;
 
-  /** From now; round down. */
-  setDeadline?(remoteId: string, inMs: number): Promise<void>;
+  /** From now; round down. One that finishes the job later must then ask `isCurrent`, since servers may be several. */
+  setDeadline?(remoteId: string, inMs: number, isCurrent?: () => Promise<boolean>): Promise<void>;
   setNetwork?(remoteId: string, network: HostedNetwork): Promise<void>;
   /** These three resolve once it is in that state. */
   pause?(remoteId: string): Promise<void>;
   stop?(remoteId: string): Promise<void>;
-  resume?(remoteId: string, deadlineInMs: number): Promise<void>;
+  resume?(remoteId: string, deadlineInMs: number, isCurrent?: () => Promise<boolean>): Promise<void>;
   /** Returns the provider's id for it. The sandbox must go on running. */
   snapshot?(remoteId: string, snapshot: { name: string; withMemory: boolean }): Promise<string>;
   removeSnapshot?(snapshotId: string): Promise<void>;
+  /** Another server has paused, resumed or ended it, so whatever is remembered of it is stale. */
+  forget?(remoteId: string): void;
   /** Lets go of its connections. */
   close?(): Promise<void> | void;
 }

@@ -93,14 +93,14 @@ async function connect({ token, settings, prefix }: Account<Settings>): Promise<
   }
 
   /** It counts in minutes. What rounding down takes away is added once the rest is a whole number of them. */
-  async function setDeadline(id: string, inMs: number): Promise<void> {
+  async function setDeadline(id: string, inMs: number, isCurrent = async () => true): Promise<void> {
     cancelTopUp(id);
     const minutes = wholeMinutes(inMs);
     const topUpAtMs = Date.now() + inMs - minutes * MINUTE_MS - SLACK_MS;
     await api.setTtl(id, minutes).catch(fail);
     if (topUpAtMs <= Date.now()) return;
-    const topUp = () => topUps.delete(id) && api.setTtl(id, minutes).catch(() => {});
-    topUps.set(id, setTimeout(topUp, topUpAtMs - Date.now()).unref());
+    const topUp = async () => topUps.delete(id) && (await isCurrent()) && api.setTtl(id, minutes);
+    topUps.set(id, setTimeout(() => topUp().catch(() => {}), topUpAtMs - Date.now()).unref());
   }
 
   return {
@@ -178,8 +178,8 @@ async function connect({ token, settings, prefix }: Account<Settings>): Promise<
       const isFinal = (error: unknown) => kindOf(error) !== "busy" && kindOf(error) !== "unclear";
       await waitUntil("kept", () => api.setTtl(id, 0).catch(fail).then(Boolean, isFinal));
     },
-    async resume(id, inMs) {
-      await setDeadline(id, inMs);
+    async resume(id, inMs, isCurrent) {
+      await setDeadline(id, inMs, isCurrent);
       await api.startSandbox(id).catch(fail);
       await reach(id, "started");
     },

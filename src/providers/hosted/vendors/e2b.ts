@@ -132,6 +132,7 @@ async function connect({ token, settings, prefix }: Account<Settings>): Promise<
       const { state, pauseMode } = await detailsOf(id);
       return state !== "paused" ? "running" : pauseMode === "filesystem" ? "stopped" : "paused";
     },
+    forget: (id) => void handles.delete(id),
     async terminate(id) {
       handles.delete(id);
       dataOf(await api.DELETE("/sandboxes/{sandboxID}", about(id)));

@@ -200,6 +200,7 @@ async function connect(account: Account<Settings>): Promise<Adapter> {
     snapshot: async (id) =>
       (await (await handleOf(id)).snapshotFilesystem({ ttlMs: null, timeoutMs: SNAPSHOT_MS }).catch(fail)).imageId,
     removeSnapshot: (id) => client.images.delete(id).catch(fail),
+    forget,
     close() {
       for (const id of handles.keys()) forget(id);
       client.close();

@@ -105,6 +105,7 @@ async function connect({ token, settings, prefix }: Account<Settings>): Promise<
       await sandbox.delete({ deleteOrphanSnapshots: true }).catch(fail);
       return "gone";
     },
+    forget: (name) => void sessions.delete(name),
     async terminate(name) {
       sessions.delete(name);
       const sandbox = await look(name);
