@@ -141,6 +141,9 @@ export class CorralError extends Error {
 export const shuttingDown = (): CorralError =>
   new CorralError("shutting_down", "The server is stopping. Try again once it is back.", { retryAfterS: 1 });
 
+export const beingMoved = (): CorralError =>
+  new CorralError("sandbox_unavailable", "The sandbox is being moved to another node. Try again.", { retryAfterS: 1 });
+
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is CorralError {
   return error instanceof CorralError && codes.includes(error.code);
 }

@@ -113,7 +113,7 @@ export interface NodeService {
   computer(id: string): Computer;
   /** Yields once. From then until it is aborted, the sandbox counts as active and as having a call. */
   stayAwake(id: string, signal: AbortSignal): AsyncIterable<void>;
-  /** Resolves when nothing keeps it awake in that way, or after `patienceMs`. */
+  /** Resolves when nothing keeps it awake in that way, or after `patienceMs`, or a quarter into its node's leaving. */
   awaitQuiet(id: string, patienceMs: number): Promise<void>;
   /**
    * Puts a paused sandbox in the bucket, with all that it rests on but its volumes, and keeps it too. If its isolation

@@ -16,6 +16,8 @@ export interface Placement<Saved = Save> {
   leasedUntilMs: number | null;
 }
 
+export const isOfKind = { sandbox: (id: string) => !id.includes("_"), volume: (id: string) => id.startsWith("vol_") };
+
 export type SnapshotSave = Pick<Save, "key"> & Pick<NodeReport, "processor">;
 
 export interface PlacementBook {
@@ -28,6 +30,8 @@ export interface PlacementBook {
   /** Of all that are on a node. */
   placed(): Promise<Pick<Placement, "id" | "node" | "isSaved" | "cutOffAtMs">[]>;
   saves(): Promise<{ id: string; save: Save }[]>;
+  /** Whether that is why the sandbox is paused. */
+  isMoving(id: string): Promise<boolean>;
   setCutOff(node: string, atMs: number | null): Promise<void>;
 }
 

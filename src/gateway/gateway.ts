@@ -8,6 +8,7 @@ import { AUTO, LOCAL, type Login } from "../contract/hosted.ts";
 import type { CodeParams } from "../contract/interpreter.ts";
 import type { Account } from "../contract/keys.ts";
 import type { ConnectionList, Network } from "../contract/network.ts";
+import type { NodeList } from "../contract/node-list.ts";
 import type { Quote, Receipt, RunRequest } from "../contract/purchase.ts";
 import type { ServiceParams } from "../contract/sandbox-services.ts";
 import type {
@@ -50,7 +51,7 @@ import {
 } from "./calls.ts";
 import { CodeContexts } from "./code-contexts.ts";
 import { settingOf } from "./commands.ts";
-import type { Context } from "./context.ts";
+import { type Context, serviceOf } from "./context.ts";
 import { computerOf } from "./defaults.ts";
 import { Directory } from "./directory.ts";
 import { collectConnections } from "./egress.ts";
@@ -272,6 +273,12 @@ export class Gateway {
       return { service: "", price: FREE, run };
     };
     return perform<void, void>(this.#context, { caller, action, sandboxId: undefined, terms: {}, plan });
+  }
+
+  async nodes(key: Key): Promise<NodeList> {
+    requireOwner(key);
+    await keepPace(this.#context, key);
+    return { nodes: (await serviceOf(this.#context, LOCAL).provider.nodes?.list()) ?? [] };
   }
 
   async diskUsage(key: Key): Promise<DiskUsage> {

@@ -9,13 +9,14 @@ import { carryOutRenewal, enforceState } from "./meter.ts";
 import { wake } from "./pausing.ts";
 import { attend, endSandbox, tickMeter } from "./timers.ts";
 
-/** How long a move waits for the calls that are under way. The sandbox's lease is not renewed meanwhile. */
-const PATIENCE_MS = 5000;
+/** A move waits for a moment with no call. It does so again in its turn, when new calls wait and no lease is renewed. */
+const PATIENCE_MS = { first: 60_000, inTurn: 3000 };
 const MOVES_AT_ONCE = 8;
 const VISITS_AT_ONCE = 16;
 const RETRY_MS = { noRoom: 2000, failed: 30_000 };
 
 type Chore = (sandbox: Sandbox) => Promise<void>;
+type Queue = (work: () => Promise<unknown>) => Promise<unknown>;
 
 export class Moving {
   readonly #context: Context;
@@ -34,7 +35,10 @@ export class Moving {
   async attend(): Promise<void> {
     const context = this.#context;
     const { toMove, toShelve, unattended, lost } = await this.#nodes.look();
-    for (const id of toMove) this.#begin("move", id, (sandbox) => this.#move(sandbox), this.#moves);
+    for (const id of toMove) {
+      const whenQuiet: Queue = (work) => this.#nodes.awaitQuiet(id, PATIENCE_MS.first).then(() => this.#moves(work));
+      this.#begin("move", id, (sandbox) => this.#move(sandbox), whenQuiet, true);
+    }
     for (const id of toShelve) this.#begin("shelve", id, (sandbox) => this.#shelve(sandbox), this.#moves);
     for (const id of unattended) this.#begin("attend to", id, (sandbox) => this.#takeOver(sandbox));
     for (const id of lost) this.#begin("give up", id, (sandbox) => this.#giveUp(sandbox));
@@ -45,7 +49,7 @@ export class Moving {
     }
   }
 
-  #begin(name: string, id: string, chore: Chore, limit = this.#visits): void {
+  #begin(name: string, id: string, chore: Chore, queue: Queue = this.#visits, waits = false): void {
     const { turns, store, log } = this.#context;
     const task = `${name} ${id}`;
     if (this.#underWay.has(task)) return;
@@ -55,11 +59,14 @@ export class Moving {
       const sandbox = await findSandbox(store.db, id);
       if (sandbox && sandbox.state !== "ended") await chore(sandbox);
     };
-    limit(async () => store.peers.leads && turns.takeIfFree(id, visit)).then(forget, (err: unknown) => {
-      const mustWait = hasCode(err, "at_capacity", "volume_in_use", "sandbox_unavailable");
-      log[mustWait ? "debug" : "error"]({ err, sandbox: id }, `cannot ${name} a sandbox`);
-      setTimeout(forget, mustWait ? RETRY_MS.noRoom : RETRY_MS.failed).unref();
-    });
+    queue(async () => store.peers.leads && (waits ? turns.take(id, visit) : turns.takeIfFree(id, visit))).then(
+      forget,
+      (err: unknown) => {
+        const mustWait = hasCode(err, "at_capacity", "volume_in_use", "sandbox_unavailable");
+        log[mustWait ? "debug" : "error"]({ err, sandbox: id }, `cannot ${name} a sandbox`);
+        setTimeout(forget, mustWait ? RETRY_MS.noRoom : RETRY_MS.failed).unref();
+      },
+    );
   }
 
   async #move(sandbox: Sandbox): Promise<void> {
@@ -67,7 +74,7 @@ export class Moving {
     // It may have been moved while this waited its turn.
     if (state === "creating" || !(await this.#nodes.isEmptying(id))) return;
     if (state === "running") {
-      await this.#nodes.awaitQuiet(id, PATIENCE_MS);
+      await this.#nodes.awaitQuiet(id, PATIENCE_MS.inTurn);
       await carryOutRenewal(this.#context, sandbox, { rest: { reason: "moving", expiresAtMs, leftMs: null } });
     } else await enforceState(this.#context, sandbox, 0);
     // If this fails, it is woken where it is.

@@ -13,6 +13,7 @@ import type { Abilities, Hosting } from "../contract/hosted.ts";
 import type { Images } from "../contract/images.ts";
 import type { ContextStore, LayerStore } from "../contract/layers.ts";
 import type { ConnectionReport, Egress } from "../contract/network.ts";
+import type { NodeInfo } from "../contract/node-list.ts";
 import type { Status, Vitals } from "../contract/nodes.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
 import type { Space } from "../contract/space.ts";
@@ -45,6 +46,7 @@ export interface Chores {
 
 /** What a provider with several machines adds. Asking them takes time and may fail, so it is never done in a transaction. */
 export interface Nodes {
+  list(): Promise<NodeInfo[]>;
   look(): Promise<Chores>;
   /** As of the last look. Undefined for one that was on no node in reach. */
   vitalsOf(id: string): Vitals | undefined;

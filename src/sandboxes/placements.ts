@@ -1,6 +1,6 @@
 /** In a cluster: where sandboxes and volumes are, and what keys call their images. */
 import { sql } from "kysely";
-import type { ImageBook, Placement, PlacementBook } from "../contract/placements.ts";
+import { type ImageBook, isOfKind, type Placement, type PlacementBook } from "../contract/placements.ts";
 import type { PlacementRow } from "../store/schema.ts";
 import type { Db } from "../store/store.ts";
 
@@ -8,8 +8,6 @@ const fromRow = <Saved>({ id, node, save, ...row }: PlacementRow): Placement<Sav
   ...{ id, node, save: save && JSON.parse(save), isSaved: row.is_saved === 1 },
   ...{ cutOffAtMs: row.cut_off_at_ms, leasedUntilMs: row.leased_until_ms ?? null },
 });
-
-const isOfKind = { sandbox: (id: string) => !id.includes("_"), volume: (id: string) => id.startsWith("vol_") };
 
 export function placementBook(db: Db): PlacementBook {
   const all = db.selectFrom("placements");
@@ -52,6 +50,10 @@ export function placementBook(db: Db): PlacementBook {
     async saves() {
       const rows = await all.select(["id", "save"]).where("save", "is not", null).execute();
       return rows.map(({ id, save }) => ({ id, save: JSON.parse(save as string) }));
+    },
+    async isMoving(id) {
+      const row = await db.selectFrom("sandboxes").select("state_reason").where("id", "=", id).executeTakeFirst();
+      return row?.state_reason === "moving";
     },
     async setCutOff(node, atMs) {
       const there = db.updateTable("placements").set({ cut_off_at_ms: atMs }).where("node", "=", node);

@@ -1,6 +1,7 @@
 import type * as accounts from "../contract/accounts.ts";
 import { CorralError } from "../contract/errors.ts";
 import type * as keys from "../contract/keys.ts";
+import type { NodeList } from "../contract/node-list.ts";
 import type * as wire from "../contract/purchase.ts";
 import type * as space from "../contract/space.ts";
 import { camelKeys, snakeKeys } from "./casing.ts";
@@ -24,6 +25,7 @@ import type {
   Health,
   History,
   HistoryEntry,
+  NodeInfo,
   Quote,
   ServiceInfo,
   Usage,
@@ -254,6 +256,12 @@ export class Corral {
     checkOptions("prune", options, ["signal"]);
     const { data } = await this.#asOwner.json<Receipt<space.DiskUsage>>("POST", "/disk-usage/prune", options);
     return { ...camelKeys(data), items: data.items.map(camelKeys) };
+  }
+
+  /** A cluster's nodes, and what is on each. For the owner. */
+  async nodes(options: CallOptions = {}): Promise<NodeInfo[]> {
+    checkOptions("nodes", options, ["signal"]);
+    return (await this.#asOwner.json<NodeList>("GET", "/nodes", options)).nodes.map(camelKeys);
   }
 
   /** Checks that the books balance. For the owner. */

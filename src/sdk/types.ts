@@ -389,6 +389,16 @@ export interface SpaceItem {
   unused: boolean;
 }
 
+export interface NodeInfo {
+  name: string;
+  state: "ready" | "full" | "emptying" | "cordoned" | "wrong_clock" | "out_of_reach";
+  sandboxes: number;
+  volumes: number;
+  /** The share of its places or of its memory that is taken. */
+  load: number | null;
+  poolReady: number;
+}
+
 export interface DiskUsage {
   totalBytes: number;
   /** Only the owner is told. */

@@ -1,8 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, expect, onTestFailed, test } from "vitest";
+import { Sandbox } from "../../src/sdk/node.ts";
 import { makeImage } from "../gate/registry.ts";
 import { act, EVERYTHING, FILES, mark, marksOf, tell } from "../state/task.ts";
 import { Api, Box } from "../support/api.ts";
@@ -11,10 +13,12 @@ import { queryOnce } from "../support/postgres.ts";
 import { until } from "../support/server.ts";
 import { tarOf } from "../support/tars.ts";
 import { build, run } from "../templates/support.ts";
-import { useCluster } from "./support.ts";
+import { corral, useCluster } from "./support.ts";
 
 const SLICE_MS = 8000;
-const cluster = useCluster({ env: { CORRAL_PRICES_SLICE_MS: `${SLICE_MS}`, CORRAL_POOL_SIZE: "0" } });
+const cluster = useCluster({
+  env: { CORRAL_PRICES_SLICE_MS: `${SLICE_MS}`, CORRAL_POOL_SIZE: "0", CORRAL_CLUSTER_DRAIN_MS: "40000" },
+});
 const [api, owner] = [new Api(cluster), new Api(cluster, "ownerKey")];
 const AWAKE = { auto_sleep_ms: 0 };
 
@@ -40,10 +44,10 @@ afterEach(async () => {
       cluster.log
         .split("\n")
         .filter((line) => /"level":[45]0/.test(line))
-        .slice(-30),
+        .slice(-8),
     ),
   );
-  expect((await owner.ok("GET", "/ledger/verify")).faults).toEqual([]);
+  expect((await owner.ok("POST", "/ledger/verify")).faults).toEqual([]);
 });
 
 test("a worker that is told to stop hands over all that it has, with its memory, network and files", async () => {
@@ -51,7 +55,7 @@ test("a worker that is told to stop hands over all that it has, with its memory,
   await build(api, { name: "tool", steps: [run("echo built > /built")] });
   const image = await makeImage([[{ name: "greeting", content: "hello" }]]);
   await api.ok("PUT", "/images?name=app:1", undefined, { body: await image.ociArchive() });
-  const session = await mark(await api.sandbox({ ...AWAKE, template: "tool", network: { allow: ["example.com"] } }));
+  const session = await mark(await api.sandbox({ ...AWAKE, template: "tool", network: { allow: ["in-hosts.test"] } }));
   const withVolume = await api.sandbox({ ...AWAKE, volumes: [{ name: "data" }] });
   const onImage = await api.sandbox({ ...AWAKE, image: "app:1" });
   const oneOff = new Box(api, (await api.buy("sandbox-create")).data.sandbox_id);
@@ -76,10 +80,26 @@ test("a worker that is told to stop hands over all that it has, with its memory,
   await act(paused, "resume");
   for (const box of all) expect(await box.sh("echo $(</tmp/memory)")).toBe("remembered");
   expect([await marksOf(session), await session.sh("cat /built")]).toEqual([EVERYTHING, "built"]);
-  expect(await session.sh("getent hosts example.com")).toContain("example.com");
+  expect(await session.sh("getent hosts in-hosts.test")).toContain("in-hosts.test");
   expect(await withVolume.sh("cat /mnt/data/file")).toBe("stored");
   expect(await onImage.sh("echo $(</greeting)")).toBe("hello");
   await oneOff.close();
+});
+
+test("the SDK follows a command's output across a move, with no byte lost or doubled", async () => {
+  const sandbox = await Sandbox.create({ url: cluster.url, apiKey: cluster.key });
+  const box = new Box(api, sandbox.id);
+  const counting = await sandbox.start(
+    "for n in $(seq 40); do echo $n; sleep 0.1; done; until [ -e go ]; do sleep 0.1; done; echo end",
+  );
+  const result = Readable.from(counting.output()).toArray();
+  const worker = await workerOf(box);
+  await worker.signal("SIGTERM");
+  await box.sh("touch go");
+  const numbers = Array.from({ length: 40 }, (_, index) => `${index + 1}\n`).join("");
+  expect((await result).map(({ data }) => data).join("")).toBe(`${numbers}end\n`);
+  await sandbox.close();
+  await bringBack(worker, () => worker.start());
 });
 
 test("a snapshot, a backup and a stopped sandbox need no node in particular", async () => {
@@ -96,6 +116,12 @@ test("a snapshot, a backup and a stopped sandbox need no node in particular", as
   expect(await marksOf(await api.sandbox({ snapshot: "again" }))).toBe(EVERYTHING);
   await act(box, "resume");
   expect(await marksOf(box)).toBe(FILES);
+  const { nodes } = JSON.parse(
+    corral(["cluster", "nodes", "--json"], { CORRAL_URL: cluster.url, CORRAL_API_KEY: cluster.ownerKey }),
+  );
+  expect(nodes.find(({ name }) => name === first.name)).toMatchObject({ state: "out_of_reach", sandboxes: 0 });
+  expect(nodes.find(({ name }) => name !== first.name)).toMatchObject({ state: "ready", sandboxes: 3 });
+  expect(await api.call("GET", "/nodes")).toMatchObject({ error: "forbidden" });
   await bringBack(first, () => first.start());
 });
 

@@ -2,8 +2,10 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { CorralError } from "../../contract/errors.ts";
+import { snakeKeys } from "../../sdk/casing.ts";
+import { Corral } from "../../sdk/node.ts";
 import type { JsonFlag } from "../flags.ts";
-import { note, print, printJson } from "../output.ts";
+import { note, print, printJson, printTable } from "../output.ts";
 import { load, report } from "./machine.ts";
 
 async function loadAsRoot(doing: string) {
@@ -38,6 +40,16 @@ export async function secrets({ name, fromHome, dir }: { name: string; fromHome?
     for (const [file, text] of Object.entries(files)) writeFileSync(join(dir, role, file), text, { mode: 0o600 });
   }
   note(`wrote ${join(dir, "api")} for the replicas and ${join(dir, "worker")} for the workers`);
+}
+
+export async function nodes({ json }: JsonFlag): Promise<void> {
+  const all = await new Corral({ owner: true }).nodes();
+  if (json) return printJson({ nodes: all.map(snakeKeys) });
+  if (all.length === 0) return print("This server has no nodes.");
+  const rows = all.map(({ name, state, sandboxes, volumes, load, poolReady }) =>
+    [name, state, sandboxes, volumes, load === null ? "-" : `${Math.round(load * 100)}%`, poolReady].map(String),
+  );
+  return printTable([["NODE", "STATE", "SANDBOXES", "VOLUMES", "LOAD", "POOL"], ...rows]);
 }
 
 export async function migrate({ json }: JsonFlag): Promise<void> {

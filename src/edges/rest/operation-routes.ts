@@ -3,6 +3,7 @@ import { BACKUP_TYPE } from "../../contract/backups.ts";
 import { EventMark, eventCursor, SandboxEvent } from "../../contract/events.ts";
 import { sandboxId } from "../../contract/fields.ts";
 import { BackupRequest } from "../../contract/installation.ts";
+import { NodeList } from "../../contract/node-list.ts";
 import { scope } from "./fields.ts";
 import { route } from "./route.ts";
 
@@ -31,6 +32,14 @@ export const operationRoutes = [
       gateway.requireOwner(key);
       return sendBytes(host.scrape());
     },
+  }),
+  route({
+    id: "listNodes",
+    method: "get",
+    path: "/nodes",
+    summary: "A cluster's nodes, and what is on each (owner only)",
+    reply: NodeList,
+    handle: ({ gateway, key }) => gateway.nodes(key),
   }),
   route({
     id: "backUpInstallation",

@@ -36,6 +36,10 @@ export class Node implements Line {
     return this.report?.node ?? "";
   }
 
+  get poolReady(): number {
+    return Object.values(this.report?.warm ?? {}).reduce((sum, count) => sum + count, 0);
+  }
+
   get isReachable(): boolean {
     return this.#hasAnswered === true && Date.now() - (this.#askedAtMs ?? Date.now()) < DOUBT_MS;
   }

@@ -1,7 +1,6 @@
 /** Sandboxes on the nodes of a cluster. It keeps nothing of its own about them, so any replica serves any. */
 import type { Computer, Condition, Meter, Order, RootSource, SnapshotUse } from "../../contract/computer.ts";
 import { NO_USE } from "../../contract/computer.ts";
-import { CorralError, hasCode } from "../../contract/errors.ts";
 import type { Egress } from "../../contract/network.ts";
 import {
   kindOf,
@@ -15,11 +14,12 @@ import type { Placement, SnapshotSave } from "../../contract/placements.ts";
 import type { Space } from "../../contract/space.ts";
 import { DEFAULT_ISOLATION } from "../../contract/tiers.ts";
 import { Unreachable } from "../../worker/wire/caller.ts";
-import { computerOver } from "../../worker/wire/service.ts";
 import type { Capabilities, Nodes, Provider } from "../provider.ts";
 import { type Limits, Offerings } from "./capabilities.ts";
 import { noteCreate } from "./choice.ts";
-import { ended, Movers } from "./movers.ts";
+import { findingComputer } from "./computer.ts";
+import { listNodes } from "./listing.ts";
+import { Movers } from "./movers.ts";
 import type { Node } from "./node.ts";
 import type { Parts } from "./parts.ts";
 import { sharedBackups, sharedContexts, sharedImages, sharedLayers, sharedVolumes, withLayerId } from "./stores.ts";
@@ -56,6 +56,7 @@ export class ClusterProvider implements Provider {
     this.images = sharedImages(parts);
     this.building = { layers: sharedLayers(parts, movers), contexts: sharedContexts(parts) };
     this.nodes = {
+      list: () => listNodes(parts),
       look: () => upkeep.look(),
       vitalsOf: (id) => upkeep.vitals.get(id),
       status: (id) => this.#status(id),
@@ -197,18 +198,7 @@ export class ClusterProvider implements Provider {
   }
 
   computer(id: string): Computer {
-    const nodeOf = async () => {
-      const placement = await this.#parts.book.find(id);
-      if (!placement) throw ended(id);
-      if (placement.isSaved) throw moved();
-      return this.#parts.roster.require(placement.node);
-    };
-    // A worker takes a sandbox that has left it for one that has ended.
-    const explain = async (error: unknown) =>
-      hasCode(error, "sandbox_ended") && (await this.#parts.book.find(id)) ? moved() : error;
-    const call = async (method: string, args: unknown[]) =>
-      (await nodeOf()).call(method, args).catch(async (error: unknown) => Promise.reject(await explain(error)));
-    return computerOver({ call, stream: (method, args) => whenFound(nodeOf, method, args, explain) }, id);
+    return findingComputer(this.#parts, id);
   }
 
   async setEgress(id: string, egress: Egress): Promise<void> {
@@ -251,29 +241,4 @@ export class ClusterProvider implements Provider {
     // Whatever is wrong, the call itself will say.
     return this.#ifOnNode(id, hold).catch(() => undefined);
   }
-}
-
-const moved = () =>
-  new CorralError("sandbox_unavailable", "The sandbox is being moved to another node. Try again.", { retryAfterS: 1 });
-
-/** Not a generator, which would wait for the next item before it let go. */
-function whenFound(
-  nodeOf: () => Promise<Node>,
-  method: string,
-  args: unknown[],
-  explain: (error: unknown) => Promise<unknown>,
-): AsyncIterable<unknown> {
-  let items: Promise<AsyncIterator<unknown>> | undefined;
-  const iterator: AsyncIterableIterator<unknown> = {
-    [Symbol.asyncIterator]: () => iterator,
-    async next() {
-      items ??= nodeOf().then((node) => node.stream(method, args)[Symbol.asyncIterator]());
-      return (await items).next().catch(async (error: unknown) => Promise.reject(await explain(error)));
-    },
-    async return() {
-      await (await items?.catch(() => undefined))?.return?.();
-      return { done: true, value: undefined };
-    },
-  };
-  return iterator;
 }

@@ -61,10 +61,9 @@ export async function serveReplica(config: Config, report: Report): Promise<numb
     foundation: BASE_IMAGE,
   });
 
-  const sum = (numbers: number[]) => numbers.reduce((total, each) => total + each, 0);
   const backing: Backing = {
     ...{ store, gateway, telemetry, requireRoom() {}, protect() {}, tidyUp: async () => {} },
-    poolReady: () => sum(roster.open.flatMap((node) => Object.values(node.report?.warm ?? {}))),
+    poolReady: () => roster.open.reduce((sum, node) => sum + node.poolReady, 0),
     backUp() {
       throw new CorralError(
         "unsupported",

@@ -101,7 +101,7 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
   });
   const library = new Library(worker, new Depot(bucket), given.bucket.keepAssets);
   const [cache, watch] = [new Cache(worker, library), new Watch(worker)];
-  let [isLeaving, arrivals] = [false, 0];
+  let [isLeaving, arrivals, hurryAtMs] = [false, 0, Number.POSITIVE_INFINITY];
 
   const admit = async (volumeIds: string[], work: () => Promise<void>) => {
     if (isLeaving) throw new CorralError("at_capacity", `The node ${node} is leaving. Try again.`, { retryAfterS: 1 });
@@ -160,7 +160,7 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
     collectConnections: async () => worker.gates.collect(),
     computer: (id) => worker.computer(id),
     stayAwake: (id, signal) => watch.stayAwake(id, signal),
-    awaitQuiet: (id, patienceMs) => watch.awaitQuiet(id, patienceMs),
+    awaitQuiet: (id, patienceMs) => watch.awaitQuiet(id, Math.min(patienceMs, Math.max(hurryAtMs - Date.now(), 0))),
     shelve: (id) => shelveSandbox(worker, library, id),
     fetch: (id, save, how) => admit(save.volumeIds, () => fetchSandbox(worker, library, id, save, how)),
     snapshot(id, snapshot) {
@@ -205,6 +205,7 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
     async leave(patienceMs) {
       const untilMs = Date.now() + patienceMs;
       isLeaving = true;
+      hurryAtMs = Date.now() + patienceMs / 4;
       await worker.tidyUp();
       const isEmpty = () => arrivals + boxes.size + worker.volumes.ids().length === 0;
       while (!isEmpty() && !isStopped && Date.now() < untilMs) await sleep(LEAVING_CHECK_MS);
