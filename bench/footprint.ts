@@ -24,7 +24,7 @@ function availableMib(): number {
   );
 }
 
-function processCpuUs(pid: number | string): number {
+export function processCpuUs(pid: number | string): number {
   const threads = readdirSync(`/proc/${pid}/task`);
   return (
     threads.reduce(

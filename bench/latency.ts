@@ -1,39 +1,39 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Sandbox } from "../src/sdk/node.ts";
+import { type Corral, Sandbox } from "../src/sdk/node.ts";
 import type { Assets } from "../src/server/setup/index.ts";
 import { Baselines } from "./baselines.ts";
 import { compare, type Trial, timed } from "./compare.ts";
 import type { Report } from "./report.ts";
 import { startServer } from "./server.ts";
 
-const ECHO = "echo 42";
+export const ECHO = "echo 42";
 const BASH_ECHO = ["bash", "-c", ECHO];
 const PYTHON = ["python3", "-c", "print(6*7)"];
+
+export function createAnd(client: Corral, command: string | string[]): Trial {
+  return async () => {
+    let sandbox: Sandbox | undefined;
+    const tookMs = await timed(async () => {
+      sandbox = await Sandbox.create({ client });
+      return (await sandbox.exec(command)).stdout;
+    })();
+    await sandbox?.close();
+    return tookMs;
+  };
+}
 
 export async function latency(report: Report, assets: Assets): Promise<void> {
   await using server = await startServer();
   await using baselines = new Baselines(assets);
   const { client } = server;
 
-  function createAnd(command: string | string[]): Trial {
-    return async () => {
-      let sandbox: Sandbox | undefined;
-      const tookMs = await timed(async () => {
-        sandbox = await Sandbox.create({ client });
-        return (await sandbox.exec(command)).stdout;
-      })();
-      await sandbox?.close();
-      return tookMs;
-    };
-  }
-
   const first = await compare(
     report,
     {
-      "create + echo": createAnd(ECHO),
+      "create + echo": createAnd(client, ECHO),
       "runsc run echo": timed(baselines.cold("runsc", BASH_ECHO)),
       "runc run echo": timed(baselines.cold("runc", BASH_ECHO)),
-      "create + python3": createAnd(PYTHON),
+      "create + python3": createAnd(client, PYTHON),
       "runsc run python3": timed(baselines.cold("runsc", PYTHON)),
       "runc run python3": timed(baselines.cold("runc", PYTHON)),
     },

@@ -3,6 +3,8 @@ import { spawnSync } from "node:child_process";
 import { cpus, release } from "node:os";
 import { loadConfig } from "../src/server/config.ts";
 import { type Assets, findAssets, setup } from "../src/server/setup/index.ts";
+import { controlPlane } from "./cluster/control-plane.ts";
+import { cluster } from "./cluster/latency.ts";
 import { dashboard } from "./dashboard.ts";
 import { e2b } from "./e2b.ts";
 import { idle, streams } from "./footprint.ts";
@@ -29,6 +31,8 @@ const SUITES: Record<string, (report: Report, assets: Assets) => Promise<void>> 
   e2b,
   dashboard,
   tiers,
+  cluster,
+  "control-plane": controlPlane,
 };
 
 function stop(message: string): never {

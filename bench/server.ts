@@ -8,10 +8,16 @@ import { Corral } from "../src/sdk/node.ts";
 import { ConfigSchema } from "../src/server/config-schema.ts";
 import { packageRoot } from "../src/server/package-root.ts";
 
+export const CORRAL = join(packageRoot, "bin/corral");
+
+export const inheritedVariables = () =>
+  Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^CORRAL_(?!ASSETS_DIR|RUNSC_PATH)/.test(name)));
+
 export interface BenchServer extends AsyncDisposable {
   client: Corral;
   url: string;
   apiKey: string;
+  ownerKey: string;
   home: string;
   pid: number;
   /** Resolves when the pool is full and the machine has gone quiet. */
@@ -27,21 +33,23 @@ export async function until(check: () => boolean | Promise<boolean>): Promise<vo
 /** A server with the default settings in a new home, on a real disk, reached with the `default` key. */
 export async function startServer(settings: Record<string, string> = {}): Promise<BenchServer> {
   const home = mkdtempSync("/var/tmp/corral-bench-");
-  const inherited = Object.entries(process.env).filter(([name]) => !/^CORRAL_(?!ASSETS_DIR|RUNSC_PATH)/.test(name));
-  const child = spawn(process.execPath, [join(packageRoot, "bin/corral"), "serve", "--port", "0"], {
-    env: { ...Object.fromEntries(inherited), CORRAL_HOME: home, CORRAL_LOG_LEVEL: "warn", ...settings },
+  const child = spawn(process.execPath, [CORRAL, "serve", "--port", "0"], {
+    env: { ...inheritedVariables(), CORRAL_HOME: home, CORRAL_LOG_LEVEL: "warn", ...settings },
     stdio: ["ignore", "ignore", "inherit"],
   });
   const exited = once(child, "exit");
   await until(() => existsSync(join(home, SERVER_FILE)) || child.exitCode !== null);
   const { url, pid }: ServerFile = JSON.parse(readFileSync(join(home, SERVER_FILE), "utf8"));
-  const keys: CredentialsFile = JSON.parse(readFileSync(join(home, CREDENTIALS_FILE), "utf8"));
+  const keys: CredentialsFile = JSON.parse(
+    readFileSync(join(settings.CORRAL_CLUSTER_SECRETS_DIR ?? home, CREDENTIALS_FILE), "utf8"),
+  );
   const client = new Corral({ url, apiKey: keys.default });
   const poolSize = ConfigSchema.parse({}).pool.size;
   return {
     client,
     url,
     apiKey: keys.default,
+    ownerKey: keys.owner,
     home,
     pid,
     async settle() {
