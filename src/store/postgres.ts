@@ -29,7 +29,9 @@ export interface StoreOptions {
 function nameOf(url: string): string {
   const parsed = URL.parse(url);
   // A password with a bare slash or hash in it is taken for a port and a path.
-  return parsed && !`${parsed.pathname}${parsed.hash}`.includes("@") ? `${parsed.host}${parsed.pathname}` : "";
+  return parsed && !/^[^=]*@/.test(parsed.pathname + parsed.search + parsed.hash)
+    ? `${parsed.host}${parsed.pathname}`
+    : "";
 }
 
 /** On a plain connection of its own, as one transaction. */
@@ -98,11 +100,12 @@ export async function connectStore({ url, maxConnections, log, doubtLimitMs = 30
     }
     await sql`delete from last_commits where made_at < now() - interval '30 days'`.execute(tx);
   });
-  const peers = new PostgresPeers(url, log);
-  await peers.start().catch((error: unknown) => {
+  const connections = new Connections(url, Math.max(maxConnections - 1, 1), log);
+  const peers = new PostgresPeers(url, log, (reason) => connections.setOutage(reason));
+  await peers.start().catch(async (error: unknown) => {
+    await peers.close();
     throw new CorralError("setup_failed", `Cannot use the database ${nameOf(url)}: ${reasonOf(error)}. Start again.`);
   });
-  const connections = new Connections(url, Math.max(maxConnections - 1, 1), log);
   const writer = new Writer(connections, peers.id, doubtLimitMs);
   return new Store(new Kysely<Schema>({ dialect: serialDialect(connections, writer) }), peers, {
     // A commit returns only once it is on the disk.

@@ -86,7 +86,7 @@ class ModelProvider {
 /** The real gateway, ledger and database, under a clock that the test moves. `hosted` is an outside service. */
 export async function modelledGateway({ policy = {}, prices = {}, startMs = Date.UTC(2027, 0, 15), ...options } = {}) {
   const folder = mkdtempSync(join(existsSync("/dev/shm") ? "/dev/shm" : tmpdir(), "corral-model-"));
-  const store = await openTestStore(folder);
+  const store = options.store ?? (await openTestStore(folder));
   const ownerSecret = newSecret();
   await ensureKey(store.db, { name: "owner", secret: ownerSecret, isOwner: true, policy: OWNER_POLICY });
   const errors = [];
@@ -105,13 +105,15 @@ export async function modelledGateway({ policy = {}, prices = {}, startMs = Date
     shipped: new Map(),
     onRotation() {},
   };
-  const newGateway = () => new Gateway({ ...parts, ...options, nowMs: () => model.nowMs });
+  const newGateway = (own = {}) => new Gateway({ ...parts, ...options, ...own, nowMs: () => model.nowMs });
   const model = {
     store,
     provider,
     nowMs: startMs,
     latestMs: startMs,
     gateway: newGateway(),
+    /** Another server of the same installation, on its own connection to the database. */
+    join: (store, own = {}) => newGateway({ store, ...own }),
     request: (terms = {}, key = model.key) => ({ key, terms, signal: new AbortController().signal }),
     async addKey(name, rules) {
       const { data } = await model.gateway.books.createKey(model.owner, { name, monthly_limit_cents: null, ...rules });

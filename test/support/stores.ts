@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { afterAll, beforeAll } from "vitest";
+import { afterAll, beforeAll, onTestFinished } from "vitest";
 import { Store } from "../../src/store/store.ts";
 import type { Postgres } from "./postgres.ts";
 
@@ -29,14 +29,20 @@ export async function usePostgres() {
     await migrateStore(url);
     return url;
   }
-  const connect = (url: string, options = {}) => connectStore({ url, maxConnections: 5, log: SILENT, ...options });
+  const open = (url: string, options = {}) => connectStore({ url, maxConnections: 5, log: SILENT, ...options });
+  /** It is closed when the test ends, if not before. */
+  async function connect(url: string, options = {}): Promise<Store> {
+    const store = await open(url, options);
+    onTestFinished(() => store.close());
+    return store;
+  }
 
   // A model opens hundreds of stores, and emptying a database is much quicker than making one.
   const spare: string[] = [];
   const emptying = TABLES.toReversed().map((table) => `delete from ${table}`);
   openOnPostgres = async () => {
     const url = spare.pop() ?? (await migrated());
-    const store = await connect(url);
+    const store = await open(url);
     const close = store.close.bind(store);
     store.close = async () => {
       await close();

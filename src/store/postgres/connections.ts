@@ -1,6 +1,6 @@
 import pg from "pg";
 import type { Logger } from "../../contract/logger.ts";
-import { ask, clientConfig, isOutage, reasonOf, SESSION_SETTINGS, storable, unavailable } from "./link.ts";
+import { ask, clientConfig, cut, isOutage, reasonOf, SESSION_SETTINGS, storable, unavailable } from "./link.ts";
 
 /** Queries are built from code, so there are few. Any beyond these are parsed each time. */
 const MAX_PREPARED = 1000;
@@ -12,17 +12,28 @@ export class Connections {
   readonly #ready = new WeakSet<pg.PoolClient>();
   readonly #broken = new WeakSet<pg.PoolClient>();
   readonly #names = new Map<string, string>();
+  readonly #clients = new Set<pg.PoolClient>();
+  #outage: string | undefined;
   #named = 0;
+  #migrations: number | undefined;
 
   constructor(url: string, max: number, log: Logger) {
     this.#log = log;
     this.#pool = new pg.Pool({ ...clientConfig(url), max, idleTimeoutMillis: 300_000 });
     // An error that nothing listens for would end the process.
     this.#pool.on("error", () => {});
-    this.#pool.on("connect", (client) => client.on("error", () => this.#broken.add(client)));
+    this.#pool.on("connect", (client) => this.#clients.add(client.on("error", () => this.#broken.add(client))));
+    this.#pool.on("remove", (client) => this.#clients.delete(client));
+  }
+
+  /** For as long as there is a reason, all fails at once, rather than each at its own time limit. */
+  setOutage(reason: string | undefined): void {
+    this.#outage = reason;
+    if (reason) for (const client of this.#clients) cut(client, reason);
   }
 
   async take(): Promise<pg.PoolClient> {
+    if (this.#outage) throw unavailable(this.#outage);
     const client = await this.#pool.connect().catch((error: unknown) => Promise.reject(unavailable(error)));
     if (this.#ready.has(client)) return client;
     try {
@@ -60,8 +71,14 @@ export class Connections {
     this.#names.clear();
   }
 
-  close(): Promise<void> {
-    return this.#pool.end();
+  /** For a transaction, which cannot repeat a statement that has failed. */
+  noteMigrations(count: number | undefined): void {
+    if (count !== this.#migrations) this.prepareAfresh();
+    this.#migrations = count;
+  }
+
+  async close(): Promise<void> {
+    if (!this.#pool.ending) await this.#pool.end();
   }
 
   async #ask(client: pg.PoolClient, query: pg.QueryConfig, limitMs?: number): Promise<pg.QueryResult> {

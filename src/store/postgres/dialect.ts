@@ -58,8 +58,14 @@ class Session implements DatabaseConnection {
       connections.giveBack(client);
     };
     const limitMs = SNAPSHOT_STATEMENT_LIMIT_MS;
-    const begin = `begin isolation level repeatable read read only; set local statement_timeout = ${limitMs}`;
-    await connections.script(client, begin).catch((error: unknown) => end().then(() => Promise.reject(error)));
+    const [seen] = await connections
+      .script<{ migrations: number }>(
+        client,
+        `begin isolation level repeatable read read only; set local statement_timeout = ${limitMs};
+        select count(*) as migrations from kysely_migration`,
+      )
+      .catch((error: unknown) => end().then(() => Promise.reject(error)));
+    connections.noteMigrations(seen?.migrations);
     this.#transaction = { client, end, limitMs };
   }
 

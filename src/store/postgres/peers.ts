@@ -61,6 +61,7 @@ export class PostgresPeers implements Peers {
   readonly id = randomUUID();
   readonly #url: string;
   readonly #log: Logger;
+  readonly #onOutage: (reason: string | undefined) => void;
   readonly #holds = new Set<Hold>();
   readonly #listeners: { topic: string; listener: (text: string) => void }[] = [];
   readonly #closing = new AbortController();
@@ -70,7 +71,9 @@ export class PostgresPeers implements Peers {
   #settledAtMs = 0;
   #beating: Promise<void> | undefined;
 
-  constructor(url: string, log: Logger) {
+  /** `onOutage` hears why it cannot connect, and then undefined once it can. */
+  constructor(url: string, log: Logger, onOutage: (reason: string | undefined) => void) {
+    this.#onOutage = onOutage;
     this.#url = url;
     this.#log = log;
   }
@@ -187,7 +190,11 @@ export class PostgresPeers implements Peers {
     client.on("error", (error) => this.#lose(client, error));
     client.on("notification", ({ payload }) => this.#deliver(payload));
     try {
-      await client.connect();
+      await client.connect().catch((error: unknown) => {
+        this.#onOutage(reasonOf(error));
+        throw error;
+      });
+      this.#onOutage(undefined);
       const text = `${SESSION_SETTINGS}; set idle_session_timeout = ${IDLE_SESSION_MS}; listen ${CHANNEL}`;
       await ask(client, { text }, ANSWER_LIMIT_MS);
       // The database may not have noticed that the last connection has gone.

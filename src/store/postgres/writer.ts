@@ -26,7 +26,6 @@ export class Writer {
   #last: Promise<void> = Promise.resolve();
   #lastFailure: { error: unknown } | undefined;
   #commits = 0;
-  #migrations = 0;
   #resolveDoubt: ((lastCommit: number | null) => void) | undefined;
   #isClosed = false;
 
@@ -74,10 +73,8 @@ export class Writer {
         select (select count(*) from kysely_migration) as migrations,
           (select number from last_commits where server_id = '${this.#serverId}') as last_commit`,
       );
-      const { migrations = 0, last_commit = null } = seen ?? {};
-      if (migrations !== this.#migrations) this.#connections.prepareAfresh();
-      this.#migrations = migrations;
-      this.#resolveDoubt?.(last_commit);
+      this.#connections.noteMigrations(seen?.migrations);
+      this.#resolveDoubt?.(seen?.last_commit ?? null);
       this.#resolveDoubt = undefined;
       return client;
     } catch (error) {
