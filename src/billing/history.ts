@@ -17,9 +17,11 @@ export async function recordCall(db: Db, call: CallRecord): Promise<void> {
   await db.insertInto("calls").values(row).execute();
 }
 
-/** A call ends once: a second ending changes nothing. */
+/** A second ending changes nothing, unless it is the success of a call that another server had taken for dead. */
 export async function finishCall(db: Db, id: string, ending: CallEnding): Promise<void> {
-  await db.updateTable("calls").set(ending).where("id", "=", id).where("outcome", "=", "running").execute();
+  const call = db.updateTable("calls").where("id", "=", id);
+  if (ending.outcome === "ok") await call.set({ error: null, message: null, ...ending }).execute();
+  else await call.set(ending).where("outcome", "=", "running").execute();
 }
 
 export async function noteReference(db: Db, id: string, payment_reference: string): Promise<void> {

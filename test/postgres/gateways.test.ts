@@ -2,7 +2,7 @@
 import { expect, test, vi } from "vitest";
 import { watchMethods } from "../../src/edges/e2b/envd/watches.ts";
 import { Cancellations } from "../../src/edges/mcp/cancellations.ts";
-import { modelledGateway } from "../support/gateway.ts";
+import { expectSoundBooks, modelledGateway } from "../support/gateway.ts";
 import { usePostgres } from "../support/stores.ts";
 
 const { migrated, connect } = await usePostgres();
@@ -41,6 +41,26 @@ test("a payment is left to the server that is settling it, and taken over when t
   await model.stores[1].close();
   await model.one.payments.reconcile();
   expect(await model.one.account(model.key)).toMatchObject({ balance_cents: 6 });
+});
+
+test("a call that was taken for dead and then succeeds is free, and its history says that it succeeded", async () => {
+  await using model = await pair();
+  const terms = { max_cost_cents: 10 };
+  const { sandbox_id } = (await model.two.create(model.request(terms), "one_off", {})).data;
+  const [command, { commands }] = [stopover(), model.provider.computer()];
+  model.provider.computer = () => ({ commands: { run: () => command.pass().then(commands.run) } });
+  const running = model.two.exec(model.request(terms), sandbox_id, { command: "true" });
+  await command.reached();
+  const last = async () => (await model.one.books.history(model.key, { limit: 1 })).entries[0];
+  await model.one.reconcile();
+  expect(await last()).toMatchObject({ outcome: "running" });
+  vi.spyOn(model.stores[0].peers, "isAlive").mockResolvedValue(false);
+  await model.one.reconcile();
+  expect(await last()).toMatchObject({ outcome: "failed" });
+  command.open();
+  expect(await running).toMatchObject({ charged_cents: 0 });
+  expect(await last()).toMatchObject({ outcome: "ok", error: null, charged_cents: 0 });
+  await expectSoundBooks(model);
 });
 
 /** Its builds have one step, a command that runs until it is stopped. */
