@@ -1,9 +1,10 @@
 /** Puts volumes in the bucket, and takes them from it. */
-import { existsSync, renameSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, renameSync, statSync, truncateSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { CorralError } from "../../contract/errors.ts";
 import { newId } from "../../contract/ids.ts";
 import type { Save } from "../../contract/nodes.ts";
+import { MIB } from "../../contract/units.ts";
 import type { Box } from "../box.ts";
 import { runTool, syncToDisk } from "../state/tools.ts";
 import { ext4Volume } from "../volume-formats.ts";
@@ -11,6 +12,12 @@ import type { Worker } from "../worker.ts";
 import { syncFiles } from "./folders.ts";
 import type { Library } from "./library.ts";
 import { ONCE_UNMOUNTED, volumeIdsOf } from "./sandbox-saves.ts";
+
+/**
+ * All of a volume's room is taken, and tar looks for holes only in a file that is longer than its room. With a hole at
+ * its end, tar also passes over all that has never been written. It is under a MiB, so the true size is never in doubt.
+ */
+const TAIL_BYTES = MIB - 4096;
 
 const parentOf = (worker: Worker) => join(worker.insides.settings.home, "volumes");
 
@@ -30,17 +37,23 @@ export function shelveVolume(worker: Worker, library: Library, id: string): Prom
 export async function storeVolume(worker: Worker, library: Library, id: string): Promise<Save> {
   const file = join(parentOf(worker), id, ext4Volume.name);
   if (!existsSync(file)) throw new CorralError("volume_not_found", `The volume ${id} is not on this node.`);
-  await using stage = library.newDraft();
-  // All its room is taken, so tar would see no holes in the file itself.
-  const copy = ["cp", "--sparse=always", "--", file, join(stage.dir, ext4Volume.name)];
-  await runTool("flock", [...ONCE_UNMOUNTED, file, ...copy]);
-  const save = { key: `volumes/${id}-${newId("")}`, atMs: Date.now(), sizeBytes: statSync(file).size };
-  await library.store(save.key, stage.dir, save.sizeBytes);
-  return save;
+  await runTool("flock", [...ONCE_UNMOUNTED, file, "true"]);
+  const sizeBytes = statSync(file).size - (statSync(file).size % MIB);
+  const save = { key: `volumes/${id}-${newId("")}`, atMs: Date.now(), sizeBytes };
+  truncateSync(file, sizeBytes + TAIL_BYTES);
+  try {
+    const { mtimeMs } = statSync(file);
+    await library.store(save.key, dirname(file), sizeBytes, [ext4Volume.name]);
+    if (statSync(file).mtimeMs === mtimeMs) return save;
+    throw new CorralError("volume_in_use", "The volume was mounted while it was being put away. Try again.");
+  } finally {
+    if (existsSync(file)) truncateSync(file, sizeBytes);
+  }
 }
 
 export function fetchVolume(worker: Worker, library: Library, id: string, save: Save): Promise<void> {
   return library.unpack(save.key, async (draft, { sizeBytes }) => {
+    truncateSync(join(draft, ext4Volume.name), sizeBytes);
     await runTool("fallocate", [`--length=${sizeBytes}`, join(draft, ext4Volume.name)]);
     await syncFiles(draft);
     refuseIfHeld(worker, id, (box) => box.isAlive);
