@@ -33,7 +33,7 @@ async function countRows(db: Db, table: Table, condition = sql`true`): Promise<n
   return (await counting.execute(db)).rows[0]?.count ?? 0;
 }
 
-async function clearUnused(tx: Db): Promise<void> {
+export async function requireUnused(tx: Db): Promise<void> {
   for (const table of TABLES.filter((name) => name !== "sign_ins")) {
     const count = await countRows(tx, table, table === "keys" ? sql`name not in (${sql.join(FIRST_KEYS)})` : undefined);
     if (count === 0) continue;
@@ -43,7 +43,6 @@ async function clearUnused(tx: Db): Promise<void> {
         "drop the database and create it again, and run `corral cluster migrate`.",
     );
   }
-  for (const table of ["sign_ins", "keys"] as const) await tx.deleteFrom(table).execute();
 }
 
 async function copyRows(source: Db, target: Db, table: Table, condition = sql`true`): Promise<void> {
@@ -70,7 +69,8 @@ export function copyDatabase(from: Store, to: Store, finish?: (tx: Db) => Promis
   return to.transact(async (target) => {
     // Reading the source, or `finish`, may take longer than a server is allowed to.
     if (isPostgres(target)) await sql`set local idle_in_transaction_session_timeout = '1h'`.execute(target);
-    await clearUnused(target);
+    await requireUnused(target);
+    for (const table of ["sign_ins", "keys"] as const) await target.deleteFrom(table).execute();
     const counts = {} as Record<Table, number>;
     await from.read(async (source) => {
       for (const table of TABLES) {

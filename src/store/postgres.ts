@@ -26,7 +26,7 @@ export interface StoreOptions {
 }
 
 /** The URL without its user, its password and its query, which may hold a password too. */
-function nameOf(url: string): string {
+export function nameOf(url: string): string {
   const parsed = URL.parse(url);
   // A password with a bare slash or hash in it is taken for a port and a path.
   return parsed && !`${parsed.pathname}${parsed.hash}`.includes("@") ? `${parsed.host}${parsed.pathname}` : "";
