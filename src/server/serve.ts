@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { CorralError } from "../contract/errors.ts";
 import { MIB } from "../contract/units.ts";
 import { Store } from "../store/store.ts";
+import { refuseIfImported } from "./cluster/imported.ts";
 import type { Config } from "./config-schema.ts";
 import { type Backing, openFront, type ServeOptions } from "./front.ts";
 import { ensureFirstKeys, keepRotatedKey } from "./home-files.ts";
@@ -24,6 +25,7 @@ export async function serve(given: Config, options: ServeOptions): Promise<numbe
   const assets = requireAssets(config);
   using life = beginLife(config, options.report);
   if (!life) return EXIT_HOME_IN_USE;
+  refuseIfImported(home);
   const { log } = life;
   const telemetry = await Telemetry.start(config, log);
 
