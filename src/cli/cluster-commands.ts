@@ -25,4 +25,8 @@ export function addClusterCommands(program: Command, exitWith: (code: number) =>
   jsonFlag(cluster.command("migrate").description("bring the schema of database.url up to date")).action(
     async (flags) => (await actions()).migrate(flags),
   );
+  cluster
+    .command("import")
+    .description("move the installation in CORRAL_HOME to database.url and the bucket")
+    .action(async () => (await actions()).importHome());
 }

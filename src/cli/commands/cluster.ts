@@ -59,3 +59,8 @@ export async function migrate({ json }: JsonFlag): Promise<void> {
   if (json) return printJson({ applied });
   return print(applied.length > 0 ? `Applied ${applied.join(", ")}.` : "The schema is up to date.");
 }
+
+export async function importHome(): Promise<void> {
+  const config = await loadAsRoot("import an installation");
+  await (await import("../../server/cluster/import.ts")).importInstallation(config, report);
+}
