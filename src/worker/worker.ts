@@ -220,6 +220,8 @@ export class Worker {
     const dir = join(this.#claimedDir, id);
     this.destroy(id, "The sandbox was started again from a save.");
     for (const [teardown, { body }] of [...this.#teardowns]) if (body.dir === dir) await teardown;
+    // What a teardown or an earlier try failed to remove.
+    await removeWithDisk(dir);
     rehome(folder, this.#cgroups);
     renameSync(folder, dir);
     const box = await Box.recover(this.#settings, dir, this.#cgroups);

@@ -19,6 +19,8 @@ const keyOf = (tenant: string, id: string) => `${CONTEXTS}${tenant}/${createHash
 /** `local` checks each upload, and holds it until it has been sent on. */
 export function contextsOf(local: ContextStore, library: Library): ContextStore {
   const { depot } = library;
+  /** Its pieces are left to the sweeper, in case it is being asked for at this moment. */
+  const drop = (key: string) => depot.bucket.remove(LABELS + key);
   /** Those that were used longest ago go first. They can be uploaded again. */
   const makeRoom = async (tenant: string, newest: string, newestBytes: number) => {
     const others = (await depot.list(`${CONTEXTS}${tenant}/`)).filter(({ key }) => key !== newest);
@@ -27,7 +29,7 @@ export function contextsOf(local: ContextStore, library: Library): ContextStore 
     let heldBytes = Math.max(newestBytes, LEAST_BYTES);
     for (const [index, { key }] of others.entries()) {
       heldBytes += Math.max(labels[index]?.sizeBytes ?? 0, LEAST_BYTES);
-      if (heldBytes > TEMPLATE_LIMITS.allContextsBytes) await depot.remove(key);
+      if (heldBytes > TEMPLATE_LIMITS.allContextsBytes) await drop(key);
     }
   };
   return {
@@ -54,8 +56,7 @@ export function contextsOf(local: ContextStore, library: Library): ContextStore 
     remove: (tenant, id) => depot.remove(keyOf(tenant, id)),
     sweep: atMostEvery(SWEEP_MS, async () => {
       const old = (await depot.list(CONTEXTS)).filter(({ modifiedAtMs }) => Date.now() - modifiedAtMs > DAY_MS);
-      // Their pieces are left to the sweeper, in case one is being asked for at this moment.
-      await depot.inTurn.map(old, ({ key }) => depot.bucket.remove(LABELS + key));
+      await depot.inTurn.map(old, ({ key }) => drop(key));
     }),
   };
 }

@@ -19,6 +19,7 @@ const PIECE_BYTES = 8 * MIB;
 /** For each transfer. With the limit on transfers of pieces, this bounds the memory that they take. */
 const PIECES_AHEAD = 2;
 const REQUESTS_AT_ONCE = 16;
+const [SAMPLES, SAMPLE_BYTES] = [32, 2048];
 
 const [gzip, gunzip] = [promisify(zlib.gzip), promisify(zlib.gunzip)];
 
@@ -42,6 +43,14 @@ const nameOfPiece = (upload: string, index: number) => `${DATA}${upload}/${index
 
 const damaged = (key: string, how: string) =>
   new CorralError("sandbox_unavailable", `${key} in the bucket is damaged: ${how}. The operator must restore it.`);
+
+/** Bytes that do not shrink are the slowest to compress, so a sample from all over the piece is tried first. */
+async function compress(piece: Buffer): Promise<Buffer> {
+  const starts = Array.from({ length: SAMPLES }, (_, index) => Math.floor((index * piece.length) / SAMPLES));
+  const sample = Buffer.concat(starts.map((start) => piece.subarray(start, start + SAMPLE_BYTES)));
+  const shrinks = (await gzip(sample, { level: 1 })).length < 0.9 * sample.length;
+  return gzip(piece, { level: shrinks ? 1 : 0, chunkSize: MIB });
+}
 
 async function* inPieces(bytes: Bytes): AsyncGenerator<Buffer> {
   let [waiting, waitingBytes] = [[] as Uint8Array[], 0];
@@ -88,7 +97,7 @@ export class Depot {
     const sent: Upload = { upload: newId(""), pieces: [], unpackedBytes: 0 };
     const send = async (piece: Buffer, index: number) => {
       sent.unpackedBytes += piece.length;
-      const packed = await this.#compressing(() => gzip(piece, { level: 1, chunkSize: MIB }));
+      const packed = await this.#compressing(() => compress(piece));
       await this.bucket.put(nameOfPiece(sent.upload, index), packed);
       return sha256(packed);
     };

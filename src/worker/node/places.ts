@@ -17,6 +17,7 @@ import type { WorkerSettings } from "../settings.ts";
 import { within } from "../space/references.ts";
 
 export const ASSET_MANIFEST = "asset.json";
+const KEY = /^(\w+)\/([\w-]+)$/;
 const ASSET_NAME = /^([a-z][\w-]*)-[0-9a-f]{12}$/;
 
 /** `root` is the part of its folder that records name. */
@@ -30,7 +31,7 @@ const KINDS = {
 export type Kind = keyof typeof KINDS;
 
 export function partsOf(key: string): { kind: Kind; name: string } {
-  const [, kind = "", name = ""] = /^(\w+)\/([\w-]+)$/.exec(key) ?? [];
+  const [, kind = "", name = ""] = KEY.exec(key) ?? [];
   if (Object.hasOwn(KINDS, kind)) return { kind: kind as Kind, name };
   throw new CorralError("invalid_request", `${key} names no layer, image or snapshot. Build or save it again.`);
 }
@@ -104,7 +105,7 @@ export class Places {
       within(join(this.#settings.home, KINDS[kind].parent)).map((dir) => `${kind}/${basename(dir)}`),
     );
     const shared = ["layer-", "image-"].flatMap((prefix) => this.#assets(prefix)).map((root) => this.keyOf(root));
-    return [...inHome.filter((key) => !key.includes("/.")), ...shared];
+    return [...inHome.filter((key) => KEY.test(key)), ...shared];
   }
 
   /** The current ones first, since the pool's sandboxes rest on those. */
