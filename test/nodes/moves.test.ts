@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { createHash, randomBytes } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
@@ -192,12 +192,15 @@ test("nothing is lost while the bucket is down, and a damaged save is refused an
 
 test("a wrong key is named as that", async () => {
   const bucket = new Bucket({ ...s3, secret: "wrong", keepAssets: false });
-  await expect(bucket.open()).rejects.toMatchObject({ code: "invalid_config", message: /s3\.secret/ });
+  await expect(bucket.open()).rejects.toMatchObject({
+    code: "invalid_config",
+    message: expect.stringContaining("s3.secret"),
+  });
   bucket.close();
 });
 
 test("any node has a context that one was given, for its tenant alone", async () => {
-  const tar = await tarOf([{ name: "file", content: "x".repeat(9 * MIB) }]);
+  const tar = await tarOf([{ name: "file", content: Buffer.concat([randomBytes(8 * MIB), Buffer.alloc(MIB)]) }]);
   const { id } = await a.contexts.put(TENANT, undefined, [tar]);
   expect(id).toBe(createHash("sha256").update(tar).digest("hex"));
   expect([await b.contexts.has(TENANT, id), await b.contexts.has("another", id)]).toEqual([true, false]);

@@ -32,7 +32,7 @@ async function freePorts(count: number): Promise<number[]> {
   return ports;
 }
 
-/** Resolves when the bucket exists and takes writes. */
+/** Resolves when the bucket exists. SeaweedFS 4.18 holds up large writes for its first 15 s. */
 export async function startBucket(): Promise<TestBucket> {
   if (!existsSync(WEED)) throw new Error("SeaweedFS is missing. Run: scripts/lib/install-conda-packages seaweedfs");
   const dir = mkdtempSync(join(tmpdir(), "corral-s3-"));
