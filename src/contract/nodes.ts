@@ -121,7 +121,7 @@ export interface NodeService {
    */
   shelve(id: string): Promise<SandboxSave>;
   /**
-   * In the place of any copy that the node has. It arrives paused and not in memory, and its volumes must be there.
+   * Fails with `at_capacity` if the node has a copy. It arrives paused and not in memory, and its volumes must be there.
    * `loss` is counted as a crash, with that cause. A failure leaves nothing.
    */
   fetch(id: string, save: SandboxSave, how: { withMemory: boolean; loss?: string | undefined }): Promise<void>;
@@ -136,7 +136,7 @@ export interface NodeService {
     make(id: string, sizeMib: number): Promise<void>;
     /** Fails with `volume_in_use` while a sandbox on the node has it. The node keeps it too. */
     shelve(id: string): Promise<Save>;
-    /** In the place of any copy that the node has. */
+    /** Fails with `at_capacity` if the node has a copy. */
     fetch(id: string, save: Save): Promise<void>;
     /** The node's copy. */
     remove(id: string): Promise<void>;

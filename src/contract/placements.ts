@@ -10,7 +10,7 @@ export interface Placement<Saved = Save> {
   save: Saved | null;
   /** Its save is the truth, whatever a node has. */
   isSaved: boolean;
-  /** Since when its node has been out of reach. */
+  /** Since when its node has been out of reach. For a sandbox, until the node has been told its network again. */
   cutOffAtMs: number | null;
   /** Kept for a sandbox that has a save, which may not run anywhere else before then. */
   leasedUntilMs: number | null;
@@ -23,8 +23,9 @@ export type SnapshotSave = Pick<Save, "key"> & Pick<NodeReport, "processor">;
 export interface PlacementBook {
   find<Saved>(id: string): Promise<Placement<Saved> | undefined>;
   add(id: string, node: string | null, save?: SnapshotSave): Promise<void>;
-  /** False if it has been removed. */
-  change(id: string, changes: Partial<Omit<Placement, "id">>): Promise<boolean>;
+  change(id: string, changes: Partial<Omit<Placement, "id">>): Promise<void>;
+  /** Changes them all if each is still as it was read, and otherwise none. */
+  swap(read: Placement[], changes: Partial<Omit<Placement, "id">>): Promise<boolean>;
   remove<Saved>(id: string): Promise<Placement<Saved> | undefined>;
   ids(kind: "sandbox" | "volume"): Promise<string[]>;
   /** Of all that are on a node. */
@@ -32,7 +33,8 @@ export interface PlacementBook {
   saves(): Promise<{ id: string; save: Save }[]>;
   /** Whether that is why the sandbox is paused. */
   isMoving(id: string): Promise<boolean>;
-  setCutOff(node: string, atMs: number | null): Promise<void>;
+  /** For all that are on it and have no such time. */
+  setCutOff(node: string, atMs: number): Promise<void>;
 }
 
 /** Where the tenant is undefined, all of them are meant. */

@@ -62,6 +62,8 @@ export interface Context {
   pace: Pace;
   /** The calls that this server is carrying out. Any other of its own that the history shows as running has died. */
   runningCalls: Set<string>;
+  /** Since when each other server that has calls has been missing. */
+  absences: Map<string, number>;
   /** The payments that those calls are seeing to. Any other that is open is reconciliation's. */
   runningPayments: Set<string>;
   unrecorded: Unrecorded;

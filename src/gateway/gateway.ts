@@ -96,6 +96,7 @@ export type GatewayOptions = Omit<
   | "turns"
   | "pace"
   | "runningCalls"
+  | "absences"
   | "runningPayments"
   | "loans"
   | "callsInside"
@@ -141,6 +142,7 @@ export class Gateway {
       turns: new Turns(options.store.peers),
       pace: new Pace(),
       runningCalls: new Set(),
+      absences: new Map(),
       runningPayments: new Set(),
       loans: new Map(),
       callsInside: new Map(),

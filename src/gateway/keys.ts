@@ -27,12 +27,13 @@ async function applyToSandboxes(context: Context, name: string): Promise<void> {
   const ids = await (name === PAYER_POLICY_KEY
     ? liveSandboxIds(db)
     : liveSandboxIdsOf(db, (await readKey(db, "name", name)).id));
-  await Promise.all(ids.map((id) => applyEgress(context, id)));
+  const told = await Promise.allSettled(ids.map((id) => applyEgress(context, id)));
   // A create can take minutes, so it is not waited for. If its key is dead, the timers pause it once it is over.
   const started = await Promise.all(ids.map((id) => findSandbox(context.store.db, id)));
   const startedIds = started.flatMap((sandbox) => (sandbox && sandbox.state !== "creating" ? sandbox.id : []));
   await forEachLive(context, startedIds, (sandbox) => tickMeter(context, sandbox));
   await context.store.flush();
+  for (const result of told) if (result.status === "rejected") throw result.reason;
 }
 
 interface KeyCall<Extra> {

@@ -72,7 +72,7 @@ export class Moving {
   async #move(sandbox: Sandbox): Promise<void> {
     const { id, state, expires_at_ms: expiresAtMs } = sandbox;
     // It may have been moved while this waited its turn.
-    if (state === "creating" || !(await this.#nodes.isEmptying(id))) return;
+    if (state === "creating" || !(await this.#nodes.isDueToMove(id))) return;
     if (state === "running") {
       await this.#nodes.awaitQuiet(id, PATIENCE_MS.inTurn);
       await carryOutRenewal(this.#context, sandbox, { rest: { reason: "moving", expiresAtMs, leftMs: null } });

@@ -101,8 +101,7 @@ export async function planResume(
     ...renewal,
     async run() {
       const { nodes } = serviceOf(context, sandbox.service).provider;
-      if (changes.restore && (await nodes?.status(sandbox.id))?.condition.place === "cut_off")
-        await nodes?.restore(sandbox.id);
+      if (changes.restore && (await nodes?.status(sandbox.id))?.condition.place) await nodes?.restore(sandbox.id);
       await loadIfPayable(context, sandbox, terms);
       return renewal.run();
     },

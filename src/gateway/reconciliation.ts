@@ -13,22 +13,25 @@ import { sweepVolumes } from "./volumes.ts";
 
 /** A cluster's nodes tell of what needs attention, so there each round checks only this many, taking all in turn. */
 const CLUSTER_VISITS = 500;
+/** A server whose connection was only reset is back sooner, and its calls go on. */
+const ABSENCE_MS = 5000;
 const MINUTE_MS = 60_000;
 
 /** Those that this server is no longer carrying out, and those of servers that have gone. */
 export async function failDeadCalls(context: Context): Promise<void> {
-  const { db, peers } = context.store;
+  const [{ db, peers }, { absences }] = [context.store, context];
   const interrupted = new CorralError("internal", "The server stopped during the call, and charged nothing for it.");
-  const verdicts = new Map<string, Promise<boolean>>();
-  function isAlive(serverId: string): Promise<boolean> {
-    if (!verdicts.has(serverId)) verdicts.set(serverId, peers.isAlive(serverId));
-    return verdicts.get(serverId) as Promise<boolean>;
+  const calls = await unfinishedCalls(db);
+  const others = new Set(calls.map(({ server_id }) => server_id ?? "").filter((id) => id !== peers.id));
+  for (const id of new Set([...others, ...absences.keys()])) {
+    if (!others.has(id) || !peers.isSettled || (await peers.isAlive(id))) absences.delete(id);
+    else if (!absences.has(id)) absences.set(id, context.nowMs());
   }
-  for (const call of await unfinishedCalls(db)) {
+  for (const call of calls) {
     const serverId = call.server_id ?? "";
-    const isRunning =
-      serverId === peers.id ? context.runningCalls.has(call.id) : (await isAlive(serverId)) || !peers.isSettled;
-    if (!isRunning) await failCall(context, call, interrupted);
+    const absentMs = context.nowMs() - (absences.get(serverId) ?? Number.POSITIVE_INFINITY);
+    const isDead = serverId === peers.id ? !context.runningCalls.has(call.id) : absentMs >= ABSENCE_MS;
+    if (isDead) await failCall(context, call, interrupted);
   }
 }
 

@@ -1,4 +1,5 @@
 /** What happens without a caller: lifetimes end, meters tick, and idle sandboxes fall asleep. */
+import { setTimeout as sleep } from "node:timers/promises";
 import { changeTab, readKey, readTab, stateOf, tabsDue } from "../billing/index.ts";
 import type { StateReason } from "../contract/sandboxes.ts";
 import {
@@ -33,6 +34,8 @@ import { attendToVolumes } from "./volumes.ts";
 
 const CUT_OFF_RETRY_MS = 2000;
 const NODE_VISITS_AT_ONCE = 32;
+/** One that takes longer gives its place up, so that a slow node holds up no other's leases. */
+const SLOW_VISIT_MS = 500;
 
 /** The caller has the sandbox's turn. */
 export async function endSandbox(context: Context, sandbox: Sandbox, reason: StateReason): Promise<void> {
@@ -86,16 +89,17 @@ export async function beginVisits(context: Context, ids: string[], visit: Visit,
         const sandbox = await findSandbox(store.db, id);
         if (!sandbox || sandbox.state === "ended") return;
         const { hosting, nodes } = serviceOf(context, sandbox.service).provider;
-        if (nodes) onNodes.add(visiting);
+        if (nodes) {
+          const place = Promise.race([visiting, sleep(SLOW_VISIT_MS, undefined, { ref: false })]);
+          onNodes.add(place);
+          void place.then(() => onNodes.delete(place));
+        }
         if (hosting || nodes) moveOn();
         await visit(sandbox);
       }
       const visiting: Promise<void> = (waits ? turns.take(id, inTurn) : turns.takeIfFree(id, inTurn))
         .catch((err: unknown) => log.error({ err, sandbox: id }, "cannot attend to a sandbox"))
-        .finally(() => {
-          onNodes.delete(visiting);
-          moveOn();
-        });
+        .finally(moveOn);
       visits.push(visiting);
     });
     // The database never yields by itself, and requests are waiting.

@@ -134,7 +134,11 @@ export class Volumes {
   }
 
   create({ key, terms }: Request, params: VolumeRequest) {
-    const plan = async () => planCreation(this.#context, key, params);
+    const plan = async () => {
+      // Before its transactions too, which then have all that a provider had to be asked.
+      await requireStorage(this.#context, this.#context.store.db, key, params.size_mib);
+      return planCreation(this.#context, key, params);
+    };
     const call = { caller: key, terms, action: "volume-create", sandboxId: undefined, input: params, plan };
     return perform(this.#context, call);
   }

@@ -53,7 +53,7 @@ export interface Nodes {
   status(id: string): Promise<Status | undefined>;
   /** Of all that are in memory. */
   gauges(): Promise<[id: string, gauges: Gauges][]>;
-  isEmptying(id: string): Promise<boolean>;
+  isDueToMove(id: string): Promise<boolean>;
   /** Takes a paused one off its node, into the bucket. */
   shelve(id: string): Promise<void>;
   /** Brings the last save of one that is cut off to another node, once its lease has run out. */

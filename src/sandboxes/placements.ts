@@ -1,5 +1,6 @@
 /** In a cluster: where sandboxes and volumes are, and what keys call their images. */
 import { sql } from "kysely";
+import type { Save } from "../contract/nodes.ts";
 import { type ImageBook, isOfKind, type Placement, type PlacementBook } from "../contract/placements.ts";
 import type { PlacementRow } from "../store/schema.ts";
 import type { Db } from "../store/store.ts";
@@ -8,6 +9,16 @@ const fromRow = <Saved>({ id, node, save, ...row }: PlacementRow): Placement<Sav
   ...{ id, node, save: save && JSON.parse(save), isSaved: row.is_saved === 1 },
   ...{ cutOffAtMs: row.cut_off_at_ms, leasedUntilMs: row.leased_until_ms ?? null },
 });
+
+const essenceOf = ({ node, save, isSaved, leasedUntilMs }: Placement) =>
+  JSON.stringify([node, save, isSaved, leasedUntilMs]);
+
+async function change(db: Db, ids: string[], changes: Partial<Placement>): Promise<void> {
+  const { node, save, isSaved, cutOffAtMs: cut_off_at_ms, leasedUntilMs: leased_until_ms } = changes;
+  const is_saved = isSaved === undefined ? undefined : isSaved ? 1 : 0;
+  const row = { node, save: save && JSON.stringify(save), is_saved, cut_off_at_ms, leased_until_ms } as const;
+  for (const id of ids) await db.updateTable("placements").set(row).where("id", "=", id).execute();
+}
 
 export function placementBook(db: Db): PlacementBook {
   const all = db.selectFrom("placements");
@@ -20,21 +31,17 @@ export function placementBook(db: Db): PlacementBook {
       const row = { id, node, save: save ? JSON.stringify(save) : null, is_saved: 0, cut_off_at_ms: null } as const;
       await db.insertInto("placements").values(row).execute();
     },
-    async change(id, { node, save, isSaved, cutOffAtMs, leasedUntilMs }) {
-      const { numUpdatedRows } = await db
-        .updateTable("placements")
-        .set({
-          ...{
-            node,
-            save: save && JSON.stringify(save),
-            is_saved: isSaved === undefined ? undefined : isSaved ? 1 : 0,
-          },
-          ...{ cut_off_at_ms: cutOffAtMs, leased_until_ms: leasedUntilMs },
-        })
-        .where("id", "=", id)
-        .executeTakeFirst();
-      return numUpdatedRows > 0;
-    },
+    change: (id, changes) => change(db, [id], changes),
+    swap: (read, changes) =>
+      db.transaction().execute(async (tx) => {
+        const ids = read.map(({ id }) => id);
+        for (const was of read) {
+          const now = await placementBook(tx).find<Save>(was.id);
+          if (!now || essenceOf(now) !== essenceOf(was)) return false;
+        }
+        await change(tx, ids, changes);
+        return true;
+      }),
     async remove(id) {
       const row = await db.deleteFrom("placements").where("id", "=", id).returningAll().executeTakeFirst();
       return row && fromRow(row);
@@ -57,7 +64,7 @@ export function placementBook(db: Db): PlacementBook {
     },
     async setCutOff(node, atMs) {
       const there = db.updateTable("placements").set({ cut_off_at_ms: atMs }).where("node", "=", node);
-      await there.where("cut_off_at_ms", atMs === null ? "is not" : "is", null).execute();
+      await there.where("cut_off_at_ms", "is", null).execute();
     },
   };
 }

@@ -189,7 +189,7 @@ export const ConfigSchema = z.strictObject({
         .string()
         .regex(/^postgres(ql)?:\/\//, "must start with postgres://")
         .optional(),
-      max_connections: z.int().min(2).max(1000).default(10),
+      max_connections: z.int().min(4).max(1000).default(10),
     })
     .prefault({}),
   cluster: z

@@ -215,13 +215,13 @@ export class Worker {
     if (box) this.#tearDown(box, because);
   }
 
-  /** Takes in the folder of a sandbox that is at rest, in the place of any that has its id. */
+  /** Takes in the folder of a sandbox that is at rest. Undefined if it cannot, as when it has one of that id. */
   async adopt(id: string, folder: string): Promise<Box | undefined> {
     const dir = join(this.#claimedDir, id);
-    this.destroy(id, "The sandbox was started again from a save.");
     for (const [teardown, { body }] of [...this.#teardowns]) if (body.dir === dir) await teardown;
     // What a teardown or an earlier try failed to remove.
     await removeWithDisk(dir);
+    if (existsSync(dir)) return undefined;
     rehome(folder, this.#cgroups);
     renameSync(folder, dir);
     const box = await Box.recover(this.#settings, dir, this.#cgroups);

@@ -75,14 +75,15 @@ test("processes, memory, files, services and counters go with a sandbox, there a
   await move(id, b, a);
   expect(await a.run(id, RECALL)).toBe("3");
 
-  // In the place of a copy that runs, and has got further than the save.
-  const before = await a.status(id);
+  await expect(a.fetch(id, save, { withMemory: true })).rejects.toThrow(/older copy/);
+  expect(await a.run(id, RECALL)).toBe("4");
+  await a.destroy(id, "It is a stray.");
   await a.fetch(id, save, { withMemory: false, loss: "its node was lost" });
   await a.wake(id);
   expect(await a.run(id, RECALL)).toBe("2");
   const after = await a.status(id);
   expect(after?.condition).toMatchObject({ crashes: 1, lastCrash: "its node was lost" });
-  expect(after?.meter.cpuUs).toBeGreaterThan(before?.meter.cpuUs ?? Number.NaN);
+  expect(after?.meter.cpuUs).toBeGreaterThan(save.meter.cpuUs);
   await a.destroy(id, "Done.");
 });
 
@@ -159,6 +160,7 @@ test("a volume moves once no sandbox has it, and its room is taken again", async
   expect((await depot.label(ofVolume.key))?.unpackedBytes).toBeLessThan(16 * MIB);
   await a.volumes.remove(volume.id);
   await b.volumes.fetch(volume.id, ofVolume);
+  await expect(b.volumes.fetch(volume.id, ofVolume)).rejects.toThrow(/older copy/);
   expect(statSync(b.worker.volumes.mountOf(volume).file).blocks * 512).toBeGreaterThanOrEqual(256 * MIB);
   await b.fetch(id, save, { withMemory: true });
   await b.wake(id);

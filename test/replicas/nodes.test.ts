@@ -178,6 +178,37 @@ test("a cut-off node's sandboxes stop with their meters, and one that is restore
   await unsaved.close();
 });
 
+test("a volume goes back only with its sandbox, and a change of network reaches a node that missed it", async () => {
+  await api.ok("POST", "/volumes", { name: "notes", size_mib: 16 });
+  const box = await api.sandbox({ ...AWAKE, volumes: [{ name: "notes" }], network: { allow: ["in-hosts.test"] } });
+  await box.sh("echo saved > /mnt/notes/file");
+  await act(box, "pause", { to_disk: true });
+  await act(box, "resume");
+  await box.sh("echo later > /mnt/notes/file; getent hosts in-hosts.test");
+  const worker = await workerOf(box);
+  await bringBack(worker, async () => {
+    worker.cutOff();
+    const narrowing = api.call("PATCH", box.path, { network: "none" });
+    await becomes(box, { state_reason: "node_lost", network: "none" });
+    await until(
+      () => cluster.replicas.every(({ log }) => /out of reach[^\n]*\n(?![^]*is in reach)/.test(log)),
+      "both to hang up",
+    );
+    worker.heal();
+    await narrowing;
+  });
+  await until(
+    async () => (await box.tryExec("getent hosts in-hosts.test")).data?.exit_code === 2,
+    "the network to be shut",
+  );
+  expect(await box.sh("cat /mnt/notes/file")).toBe("later");
+
+  await worker.crash();
+  await until(async () => (await api.call("POST", `${box.path}/resume`, { restore: true })).ok, "its lease to run out");
+  expect([await box.sh("cat /mnt/notes/file"), (await box.info()).node === worker.name]).toEqual(["saved", false]);
+  await bringBack(worker, () => worker.start());
+});
+
 test("a worker that dies loses its sandboxes' processes and none of their files, and they are told", async () => {
   const box = await mark(await api.sandbox(AWAKE));
   const worker = await workerOf(box);

@@ -1,8 +1,9 @@
 /**
  * Takes sandboxes and volumes to the bucket and back. Each step is recorded so that, wherever a replica dies, either the
- * save or one node's copy is the truth, and any other copy is a stray that has no lease.
+ * save or one node's copy is the truth, and any other copy is a stray that has no lease. A turn can be lost with
+ * the database's connection, so each record is a compare-and-set.
  */
-import { CorralError, hasCode } from "../../contract/errors.ts";
+import { beingMoved, CorralError, hasCode } from "../../contract/errors.ts";
 import type { SandboxSave, Save } from "../../contract/nodes.ts";
 import type { Placement } from "../../contract/placements.ts";
 import { Unreachable } from "../../worker/wire/caller.ts";
@@ -27,14 +28,19 @@ export class Movers {
     return ids.toSorted().reduceRight(inner, work)();
   }
 
-  /** For a paused sandbox. */
+  /** For a paused sandbox. Its volumes go too, unless others have them, so that it needs nothing of its node. */
   shelve(id: string): Promise<void> {
     return this.holding([id], async () => {
       const placement = await this.#parts.book.find<SandboxSave>(id);
       if (!placement || placement.isSaved) return;
       const { service } = this.#parts.roster.require(placement.node);
-      await this.#record(placement, await service.shelve(id));
+      const save = await service.shelve(id);
+      await this.#record(placement, save);
       await service.destroy(id, MOVED);
+      for (const volumeId of save.volumeIds) {
+        const shelving = this.holding([volumeId], () => this.shelveVolume(volumeId));
+        await shelving.catch((error: unknown) => hasCode(error, "volume_in_use") || Promise.reject(error));
+      }
     });
   }
 
@@ -44,55 +50,45 @@ export class Movers {
       const placement = await this.#parts.book.find<SandboxSave>(id);
       if (!placement) throw ended(id);
       const { isSaved, save, node } = placement;
-      return work(isSaved && save ? await this.#bring(id, save) : this.#parts.roster.require(node));
+      return work(isSaved && save ? await this.#bring(placement, save, false) : this.#parts.roster.require(node));
     });
   }
 
-  /** Gives up the copy on a node that is out of reach. The sandbox is paused, and gets no lease meanwhile. */
+  /** Gives up what only a node out of reach has of it, and of its volumes. It gets no lease meanwhile. */
   restore(id: string): Promise<void> {
     return this.holding([id], async () => {
-      const { save, leasedUntilMs } = (await this.#parts.book.find<SandboxSave>(id)) ?? {};
-      if (!save) {
+      const placement = await this.#parts.book.find<SandboxSave>(id);
+      if (!placement?.save) {
         const message = `The sandbox ${id} has never been saved, so only its node has it. Wait for the node, or close it.`;
         throw new CorralError("sandbox_unavailable", message);
       }
-      const retryAfterS = Math.ceil(((leasedUntilMs ?? 0) + CLOCK_SLACK_MS - Date.now()) / 1000);
-      if (retryAfterS > 0) {
+      const retryAfterS = Math.ceil(((placement.leasedUntilMs ?? 0) + CLOCK_SLACK_MS - Date.now()) / 1000);
+      if (retryAfterS > 0 && !placement.isSaved) {
         const message = `The sandbox ${id} may still be running on its node. Restore it in ${retryAfterS} s.`;
         throw new CorralError("sandbox_unavailable", message, { retryAfterS });
       }
-      const savedAt = new Date(save.atMs).toISOString();
-      await this.#bring(id, save, `its node was lost, and it went back to its save of ${savedAt}`);
+      await this.#bring(placement, placement.save, true);
     });
   }
 
-  /** Tries the nodes that could have it, best first. `settle` is called once the volumes are there. */
-  place(wish: Wish, volumeIds: string[], settle: (node: Node) => Promise<void>, mayGoBack = false): Promise<Node> {
+  /** For something new. `settle` is called once its volumes are there. */
+  place(wish: Wish, volumeIds: string[], settle: (node: Node) => Promise<void>): Promise<Node> {
     return this.holding(volumeIds, async () => {
-      let failure: unknown;
-      for (const node of await this.#candidates(wish, volumeIds)) {
-        try {
-          for (const volumeId of volumeIds) await this.#bringVolume(volumeId, node, mayGoBack);
-          await settle(node);
-          return node;
-        } catch (error) {
-          if (!(error instanceof Unreachable) && !hasCode(error, "at_capacity", "volume_in_use")) throw error;
-          failure ??= error;
-        }
-      }
-      throw failure;
+      const lost = await this.#lostAmong(volumeIds, false);
+      return this.#tryNodes(wish, volumeIds, async (node) => {
+        await this.#arrive(node, await this.#bringVolumes(volumeIds, lost.splice(0), node));
+        await settle(node);
+      });
     });
   }
 
   /** Fails with `volume_in_use` while a sandbox on its node has it. The caller holds it. */
-  async shelveVolume(id: string): Promise<Save | undefined> {
+  async shelveVolume(id: string): Promise<void> {
     const placement = await this.#parts.book.find<Save>(id);
-    if (!placement || placement.isSaved) return placement?.save ?? undefined;
+    if (!placement || placement.isSaved) return;
     const { volumes } = this.#parts.roster.require(placement.node).service;
-    const save = await volumes.shelve(id);
-    await this.#record(placement, save);
+    await this.#record(placement, await volumes.shelve(id));
     await volumes.remove(id);
-    return save;
   }
 
   /** Off the caller's path, since the bucket's sweep takes whatever this leaves. */
@@ -101,44 +97,83 @@ export class Movers {
     remove().catch((err: unknown) => this.#parts.log.warn({ err }, "cannot delete a save yet"));
   }
 
-  async #record({ id, save: older }: Placement, save: Save): Promise<void> {
-    const isWanted = await this.#parts.book.change(id, { node: null, save, isSaved: true, cutOffAtMs: null });
-    this.discard(isWanted ? older : save);
+  async #record(placement: Placement, save: Save): Promise<void> {
+    const isRecorded = await this.#parts.book.swap([placement], { node: null, save, isSaved: true, cutOffAtMs: null });
+    this.discard(isRecorded ? placement.save : save);
+    if (!isRecorded) throw beingMoved();
   }
 
-  /** With a `loss`, the save is not the truth, and becomes it only once it has arrived. */
-  #bring(id: string, save: SandboxSave, loss?: string): Promise<Node> {
-    const { book } = this.#parts;
-    // A memory goes with its volumes as they were at that instant.
-    const withMemory = save.condition.memory !== "none" && !(loss && save.volumeIds.length > 0);
-    const wish = { isolation: save.isolation, shape: save.shape, processor: withMemory ? save.processor : undefined };
-    const settle = async (node: Node) => {
-      await node.service.fetch(id, save, { withMemory, loss });
-      if (!(await book.change(id, { node: node.name, isSaved: false, cutOffAtMs: null }))) throw ended(id);
-    };
-    return this.place(wish, save.volumeIds, settle, loss !== undefined);
+  /** Makes the node's copies the truth, all or none. */
+  async #arrive({ name }: Node, placements: Placement[]): Promise<void> {
+    if (placements.length === 0) return;
+    if (!(await this.#parts.book.swap(placements, { node: name, isSaved: false, cutOffAtMs: null })))
+      throw beingMoved();
   }
 
-  /** A node that has one of the volumes comes first, since it may be in use there. */
-  async #candidates(wish: Wish, volumeIds: string[]): Promise<Node[]> {
-    const placements = await Promise.all(volumeIds.map((id) => this.#parts.book.find(id)));
-    const hasOne = ({ name }: Node) => Number(placements.some((placement) => placement?.node === name));
-    return rank(this.#parts.roster.open, wish).sort((a, b) => hasOne(b) - hasOne(a));
+  #bring(placement: Placement, save: SandboxSave, isRestore: boolean): Promise<Node> {
+    const { isolation, shape, volumeIds } = save;
+    return this.holding(volumeIds, async () => {
+      const lost = await this.#lostAmong(volumeIds, isRestore);
+      const loss = !placement.isSaved
+        ? `its node was lost, and it went back to its save of ${new Date(save.atMs).toISOString()}`
+        : lost.length > 0
+          ? "the node that had its volume was lost, and the volume went back to its last save"
+          : undefined;
+      // A memory goes with its volumes as they were at that instant.
+      const withMemory = save.condition.memory !== "none" && !(loss && volumeIds.length > 0);
+      const wish = { isolation, shape, processor: withMemory ? save.processor : undefined };
+      return this.#tryNodes(wish, volumeIds, async (node) => {
+        const volumes = await this.#bringVolumes(volumeIds, lost, node);
+        await node.service.fetch(placement.id, save, { withMemory, loss });
+        await this.#arrive(node, [placement, ...volumes]);
+      });
+    });
   }
 
-  async #bringVolume(id: string, node: Node, mayGoBack: boolean): Promise<void> {
-    const { book, roster, lostAfterMs, log } = this.#parts;
-    const placement = await book.find<Save>(id);
-    if (placement?.node === node.name && !placement.isSaved) return;
-    const isGivenUp = mayGoBack || Date.now() - (placement?.cutOffAtMs ?? Date.now()) >= lostAfterMs;
-    const goesBack = placement && !placement.isSaved && !roster.find(placement.node) && isGivenUp;
-    const save = goesBack ? placement.save : await this.shelveVolume(id);
-    if (!save) {
-      const message = "A volume's files were lost with its node. Delete the volume, and create it again.";
-      throw new CorralError("volume_not_found", message);
+  /** Best first. A node that has one of the volumes comes before all, since it may be in use there. */
+  async #tryNodes(wish: Wish, volumeIds: string[], settle: (node: Node) => Promise<void>): Promise<Node> {
+    const volumes = await Promise.all(volumeIds.map((id) => this.#parts.book.find(id)));
+    const hasOne = ({ name }: Node) => Number(volumes.some((volume) => volume?.node === name));
+    let failure: unknown;
+    for (const node of rank(this.#parts.roster.open, wish).sort((a, b) => hasOne(b) - hasOne(a))) {
+      try {
+        await settle(node);
+        return node;
+      } catch (error) {
+        if (!(error instanceof Unreachable) && !hasCode(error, "at_capacity", "volume_in_use")) throw error;
+        failure ??= error;
+      }
     }
-    if (goesBack) log.warn({ volume: id, savedAtMs: save.atMs }, "a volume of a lost node goes back to its last save");
-    await node.service.volumes.fetch(id, save);
-    await book.change(id, { node: node.name, isSaved: false, cutOffAtMs: null });
+    throw failure;
+  }
+
+  /** The volumes that are to go back to their last saves. */
+  async #lostAmong(volumeIds: string[], isRestore: boolean): Promise<string[]> {
+    const { book, roster, lostAfterMs } = this.#parts;
+    const volumes = await Promise.all(volumeIds.map((id) => book.find(id)));
+    return volumes.flatMap((volume) => {
+      if (!volume || volume.isSaved || roster.find(volume.node)) return [];
+      return isRestore || Date.now() - (volume.cutOffAtMs ?? Date.now()) >= lostAfterMs ? volume.id : [];
+    });
+  }
+
+  /** Returns those that it has fetched, which are strays until they are recorded. */
+  async #bringVolumes(ids: string[], lost: string[], node: Node): Promise<Placement[]> {
+    const { book, log } = this.#parts;
+    const fetched: Placement[] = [];
+    for (const id of ids) {
+      if ((await book.find(id))?.node === node.name) continue;
+      if (lost.includes(id)) log.warn({ volume: id }, "a volume of a lost node goes back to its last save");
+      else await this.shelveVolume(id);
+      const placement = await book.find<Save>(id);
+      if (!placement?.save) {
+        const message = "A volume's files were lost with its node. Delete the volume, and create it again.";
+        throw new CorralError("volume_not_found", message);
+      }
+      if (!placement.isSaved && !lost.includes(id)) throw beingMoved();
+      await node.service.volumes.fetch(id, placement.save);
+      fetched.push(placement);
+    }
+    return fetched;
   }
 }

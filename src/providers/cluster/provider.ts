@@ -1,6 +1,7 @@
 /** Sandboxes on the nodes of a cluster. It keeps nothing of its own about them, so any replica serves any. */
 import type { Computer, Condition, Meter, Order, RootSource, SnapshotUse } from "../../contract/computer.ts";
 import { NO_USE } from "../../contract/computer.ts";
+import { beingMoved } from "../../contract/errors.ts";
 import type { Egress } from "../../contract/network.ts";
 import {
   kindOf,
@@ -61,9 +62,12 @@ export class ClusterProvider implements Provider {
       vitalsOf: (id) => upkeep.vitals.get(id),
       status: (id) => this.#status(id),
       gauges: async () => (await parts.roster.askAll(({ service }) => service.gauges())).flat(),
-      async isEmptying(id) {
+      async isDueToMove(id) {
         const node = parts.roster.find((await parts.book.find(id))?.node ?? null);
-        return node !== undefined && parts.roster.isEmptying(node);
+        if (!node || !parts.roster.isEmptying(node)) return false;
+        // Fails while the bucket is down, before the sandbox has been paused for nothing.
+        await node.service.bucket.labels([snapshotKey(id)]);
+        return true;
       },
       shelve: (id) => movers.shelve(id),
       restore: (id) => movers.restore(id),
@@ -101,7 +105,8 @@ export class ClusterProvider implements Provider {
     const { book, roster } = this.#parts;
     const placement = await book.find(id);
     if (!placement) return;
-    if (placement.save && untilMs > (placement.leasedUntilMs ?? 0)) await book.change(id, { leasedUntilMs: untilMs });
+    const isLonger = placement.save && untilMs > (placement.leasedUntilMs ?? 0);
+    if (isLonger && !(await book.swap([placement], { leasedUntilMs: untilMs }))) throw beingMoved();
     if (!placement.isSaved) return roster.require(placement.node).service.lease(id, untilMs);
     await this.#movers.withNode(id, ({ service }) => service.lease(id, untilMs));
   }
@@ -118,10 +123,11 @@ export class ClusterProvider implements Provider {
   stop(id: string): Promise<void> {
     const { book } = this.#parts;
     return this.#movers.holding([id], async () => {
-      const { isSaved, save } = (await book.find<SandboxSave>(id)) ?? {};
-      if (!isSaved || !save) return this.#ifOnNode(id, (node) => node.stop(id)).catch(unlessUnreachable);
+      const placement = await book.find<SandboxSave>(id);
+      const save = placement?.isSaved && placement.save;
+      if (!placement || !save) return this.#ifOnNode(id, (node) => node.stop(id)).catch(unlessUnreachable);
       const stopped: SandboxSave = { ...save, condition: { ...save.condition, memory: "none" } };
-      if (save.condition.memory !== "none") await book.change(id, { save: stopped });
+      if (save.condition.memory !== "none" && !(await book.swap([placement], { save: stopped }))) throw beingMoved();
     });
   }
 
@@ -151,7 +157,8 @@ export class ClusterProvider implements Provider {
     const { book, roster } = this.#parts;
     const placement = await book.remove(snapshotId);
     if (!placement?.node) this.#movers.discard({ key: snapshotKey(snapshotId) });
-    await roster.askAll(({ service }) => service.removeSnapshot(snapshotId));
+    // A slow node holds nobody up, and the sweep takes what it keeps.
+    void roster.askAll(({ service }) => service.removeSnapshot(snapshotId));
   }
 
   async snapshotIds(): Promise<string[]> {
@@ -202,7 +209,17 @@ export class ClusterProvider implements Provider {
   }
 
   async setEgress(id: string, egress: Egress): Promise<void> {
-    await this.#ifOnNode(id, (node) => node.setEgress(id, egress));
+    const { book, roster } = this.#parts;
+    const placement = await book.find(id);
+    if (!placement || placement.isSaved) return;
+    try {
+      await roster.require(placement.node).service.setEgress(id, egress);
+    } catch (error) {
+      // So that the leader tells the node as soon as it answers.
+      if (placement.cutOffAtMs === null) await book.change(id, { cutOffAtMs: Date.now() });
+      throw error;
+    }
+    if (placement.cutOffAtMs !== null) await book.change(id, { cutOffAtMs: null });
   }
 
   async collectConnections() {

@@ -36,8 +36,12 @@ export class Roster {
     return [...this.#byAddress.values()];
   }
 
+  /** Of two that answer to one name neither counts, or each would be taken to have lost the other's sandboxes. */
   get reachable(): Node[] {
-    return this.all.filter((node) => node.isReachable);
+    const answering = this.all.filter((node) => node.isReachable);
+    const counts = new Map<string, number>();
+    for (const { name } of answering) counts.set(name, (counts.get(name) ?? 0) + 1);
+    return answering.filter(({ name }) => counts.get(name) === 1);
   }
 
   /** Those that may be given more. */
@@ -47,14 +51,16 @@ export class Roster {
     );
   }
 
-  /** A cordon stops nothing that has nowhere to go. */
+  /** A cordon or a wrong clock stops nothing that has nowhere to go. */
   isEmptying(node: Node): boolean {
-    return node.report?.isLeaving === true || (this.#cordoned.has(node.name) && this.open.length > 0);
+    return (
+      node.report?.isLeaving === true || ((this.#cordoned.has(node.name) || node.hasWrongClock) && this.open.length > 0)
+    );
   }
 
   find(name: string | null): Node | undefined {
-    for (const node of this.#byAddress.values()) if (node.name === name && node.isReachable) return node;
-    return undefined;
+    const [node, twin] = this.all.filter((each) => each.name === name && each.isReachable);
+    return twin ? undefined : node;
   }
 
   require(name: string | null): Node {

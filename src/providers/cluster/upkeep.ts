@@ -1,6 +1,7 @@
 /** Compares what the nodes have with where the database says that things are. Only the leading replica does it. */
 import { hasCode } from "../../contract/errors.ts";
 import type { Survey, Vitals } from "../../contract/nodes.ts";
+import { isOfKind } from "../../contract/placements.ts";
 import type { Chores } from "../provider.ts";
 import type { Movers } from "./movers.ts";
 import type { Node } from "./node.ts";
@@ -41,25 +42,32 @@ export class Upkeep {
         else if (sandbox.isUnattended) chores.unattended.push(id);
         else if (sandbox.isPutAway) chores.toShelve.push(id);
       }
-      this.#seeToVolumes(node, survey, nodeOf, isEmptying);
+      await this.#seeToVolumes(node, survey, nodeOf, isEmptying);
     }
     this.vitals = vitals;
 
     const nowMs = Date.now();
     const answered = new Set<string | null>(surveys.map(({ node }) => node.name));
-    const misnoted = placed.filter(({ node, cutOffAtMs }) => answered.has(node) !== (cutOffAtMs === null));
-    for (const node of new Set(misnoted.flatMap(({ node }) => node ?? []))) {
-      await book.setCutOff(node, answered.has(node) ? null : nowMs);
-    }
+    const unnoted = placed.filter(({ node, cutOffAtMs }) => !answered.has(node) && cutOffAtMs === null);
+    for (const node of new Set(unnoted.flatMap(({ node }) => node ?? []))) await book.setCutOff(node, nowMs);
     for (const { id, node, cutOffAtMs } of placed) {
-      if (!answered.has(node) && nowMs - (cutOffAtMs ?? nowMs) >= lostAfterMs) chores.lost.push(id);
+      if (cutOffAtMs === null) continue;
+      if (!answered.has(node)) {
+        if (isOfKind.sandbox(id) && nowMs - cutOffAtMs >= lostAfterMs) chores.lost.push(id);
+      } else if (isOfKind.sandbox(id)) chores.unattended.push(id);
+      else await book.change(id, { cutOffAtMs: null });
     }
     return chores;
   }
 
-  #seeToVolumes(node: Node, { volumes }: Survey, nodeOf: Map<string, string | null>, isEmptying: boolean): void {
+  async #seeToVolumes(node: Node, { volumes }: Survey, nodeOf: Map<string, string | null>, isEmptying: boolean) {
     for (const { id, idleMs } of volumes) {
-      if (idleMs === null) continue;
+      // One that the database has forgotten, as after going back to a backup, may be the only copy.
+      if (
+        idleMs === null ||
+        (idleMs < this.#parts.lostAfterMs && !nodeOf.has(id) && !(await this.#parts.book.find(id)))
+      )
+        continue;
       if (nodeOf.get(id) !== node.name) this.#removeStray(id, node, () => node.service.volumes.remove(id));
       else if (isEmptying || idleMs >= this.#parts.toBucketAfterMs)
         this.#begin(id, () => this.#movers.shelveVolume(id));

@@ -13,6 +13,7 @@ import { Cache } from "./cache.ts";
 import { contextsOf } from "./contexts.ts";
 import { Depot } from "./depot.ts";
 import { Library } from "./library.ts";
+import { requireSameName } from "./name.ts";
 import { keyOfLayer } from "./places.ts";
 import { reportOf } from "./report.ts";
 import { holdSource, imagesOf, layersOf } from "./roots.ts";
@@ -76,9 +77,9 @@ function bucketOf(library: Library): NodeService["bucket"] {
     keysOf: async (layerIds) => layerIds.map(keyOfLayer),
     labels: (keys) =>
       depot.inTurn.map(keys, async (key) => {
-        const label = await depot.label(key);
-        // No tenant pays for an asset.
-        return label && { needs: label.needs, sizeBytes: key.startsWith("assets/") ? 0 : label.sizeBytes };
+        // No tenant pays for an asset, or for what it rests on.
+        const label = key.startsWith("assets/") ? { needs: [], sizeBytes: 0 } : await depot.label(key);
+        return label && { needs: label.needs, sizeBytes: label.sizeBytes };
       }),
     snapshotIds: async () => (await depot.list(snapshotKey(""))).map(({ key }) => basename(key)),
     async remove(keys) {
@@ -92,6 +93,7 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
   const { settings, boxes } = worker.insides;
   const { log } = settings;
   if (settings.rootless) throw new CorralError("unsupported", "A cluster's worker must run as root.");
+  requireSameName(settings.home, node);
   const bucket = new Bucket(given.bucket);
   // A bucket that is down must not keep the node from the sandboxes that it has.
   await bucket.open().catch((err: unknown) => {
@@ -101,13 +103,18 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
   });
   const library = new Library(worker, new Depot(bucket), given.bucket.keepAssets);
   const [cache, watch] = [new Cache(worker, library), new Watch(worker)];
-  let [isLeaving, arrivals, hurryAtMs] = [false, 0, Number.POSITIVE_INFINITY];
+  let [isLeaving, isClosing, arrivals, hurryAtMs] = [false, false, 0, Number.POSITIVE_INFINITY];
 
   const admit = async (volumeIds: string[], work: () => Promise<void>) => {
     if (isLeaving) throw new CorralError("at_capacity", `The node ${node} is leaving. Try again.`, { retryAfterS: 1 });
     using _use = watch.useVolumes(volumeIds);
     arrivals++;
     await work().finally(() => arrivals--);
+  };
+
+  // Waking a sandbox would use up the memory that is being saved for the next worker.
+  const requireOpen = () => {
+    if (isClosing) throw new CorralError("sandbox_unavailable", `The node ${node} is stopping. Try again soon.`);
   };
 
   const service: NodeService = {
@@ -130,6 +137,7 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
         },
       ),
     async lease(id, untilMs) {
+      requireOpen();
       worker.lease(id, untilMs);
       watch.note(id, "hasLeaseOrPause");
     },
@@ -139,7 +147,10 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
     },
     saveToDisk: (id) => worker.saveToDisk(id),
     stop: (id) => worker.stopBox(id),
-    load: (id) => worker.load(id),
+    async load(id) {
+      requireOpen();
+      await worker.load(id);
+    },
     async updateImage(id, source) {
       using held = await holdSource(worker, library, source);
       await worker.updateImage(id, held.source);
@@ -209,6 +220,7 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
       await worker.tidyUp();
       const isEmpty = () => arrivals + boxes.size + worker.volumes.ids().length === 0;
       while (!isEmpty() && !isStopped && Date.now() < untilMs) await sleep(LEAVING_CHECK_MS);
+      isClosing = true;
       for (const id of boxes.keys()) worker.pause(id, "The sandbox's node is stopping. Try again soon.");
       await pLimit(availableParallelism()).map([...boxes], async ([id, box]) => {
         await box.saveToDisk();

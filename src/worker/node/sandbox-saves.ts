@@ -64,6 +64,10 @@ export async function shelveSandbox(worker: Worker, library: Library, id: string
   return { ...stored, condition: box.condition, processor, isolation, shape: body.record.shape, volumeIds };
 }
 
+/** A fetch that its caller gave up on may end late, and must not replace a copy that has become the truth. */
+export const stillHere = (id: string): CorralError =>
+  new CorralError("at_capacity", `The node still has an older copy of ${id}. Try again.`, { retryAfterS: 1 });
+
 type How = Parameters<NodeService["fetch"]>[2];
 
 export function fetchSandbox(worker: Worker, library: Library, id: string, save: SandboxSave, how: How): Promise<void> {
@@ -76,19 +80,17 @@ export function fetchSandbox(worker: Worker, library: Library, id: string, save:
     if (!how.withMemory || isForeign) await removeTree(join(draft, MEMORY_DIR));
     const loss = how.loss ?? (how.withMemory && isForeign ? "it was moved to another kind of processor" : undefined);
 
-    // Counters never go back, even where the copy that is replaced had got further than the save.
-    const [former, meter] = [worker.condition(id), worker.meter(id)];
-    const crashes = Math.max(record.crashes, save.condition.crashes, former?.crashes ?? 0);
+    const crashes = Math.max(record.crashes, save.condition.crashes);
     writeRecord(draft, {
       ...record,
-      pastCpuUs: Math.max(record.pastCpuUs, save.meter.cpuUs, meter.cpuUs),
+      pastCpuUs: Math.max(record.pastCpuUs, save.meter.cpuUs),
       ...(loss === undefined ? { crashes } : { crashes: crashes + 1, lastCrash: loss }),
     });
     await syncFiles(draft);
     const box = await worker.adopt(id, draft);
-    if (!box) throw new CorralError("sandbox_unavailable", `The record of ${id} cannot be read. Try again.`);
+    if (!box) throw stillHere(id);
     box.pause("The sandbox has just been moved. Try again.");
-    box.carryAwakeTime(Math.max(save.meter.awakeMs, meter.awakeMs));
+    box.carryAwakeTime(save.meter.awakeMs);
     await syncToDisk(dirname(box.body.dir));
   });
 }

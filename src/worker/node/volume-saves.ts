@@ -5,13 +5,12 @@ import { CorralError } from "../../contract/errors.ts";
 import { newId } from "../../contract/ids.ts";
 import type { Save } from "../../contract/nodes.ts";
 import { MIB } from "../../contract/units.ts";
-import type { Box } from "../box.ts";
 import { runTool, syncToDisk } from "../state/tools.ts";
 import { ext4Volume } from "../volume-formats.ts";
 import type { Worker } from "../worker.ts";
 import { syncFiles } from "./folders.ts";
 import type { Library } from "./library.ts";
-import { ONCE_UNMOUNTED, volumeIdsOf } from "./sandbox-saves.ts";
+import { ONCE_UNMOUNTED, stillHere, volumeIdsOf } from "./sandbox-saves.ts";
 
 /**
  * All of a volume's room is taken, and tar looks for holes only in a file that is longer than its room. With a hole at
@@ -21,15 +20,15 @@ const TAIL_BYTES = MIB - 4096;
 
 const parentOf = (worker: Worker) => join(worker.insides.settings.home, "volumes");
 
-function refuseIfHeld(worker: Worker, id: string, counts: (box: Box) => boolean): void {
+function refuseIfHeld(worker: Worker, id: string): void {
   for (const [sandboxId, box] of worker.insides.boxes) {
-    if (!counts(box) || !volumeIdsOf(box.body.record).includes(id)) continue;
+    if (!volumeIdsOf(box.body.record).includes(id)) continue;
     throw new CorralError("volume_in_use", `The sandbox ${sandboxId} has the volume. Move or close it first.`);
   }
 }
 
 export function shelveVolume(worker: Worker, library: Library, id: string): Promise<Save> {
-  refuseIfHeld(worker, id, () => true);
+  refuseIfHeld(worker, id);
   return storeVolume(worker, library, id);
 }
 
@@ -56,8 +55,7 @@ export function fetchVolume(worker: Worker, library: Library, id: string, save: 
     truncateSync(join(draft, ext4Volume.name), sizeBytes);
     await runTool("fallocate", [`--length=${sizeBytes}`, join(draft, ext4Volume.name)]);
     await syncFiles(draft);
-    refuseIfHeld(worker, id, (box) => box.isAlive);
-    await worker.volumes.remove(id);
+    if (existsSync(join(parentOf(worker), id))) throw stillHere(id);
     renameSync(draft, join(parentOf(worker), id));
     await syncToDisk(parentOf(worker));
   });
