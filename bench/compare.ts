@@ -30,6 +30,9 @@ export async function compare<Name extends string>(
   const summaries = contenders.map(({ name, samples }) => [name, summarise(samples)] as const);
   for (const [name, summary] of summaries) report.timing(name, summary);
   const byName = Object.fromEntries(summaries) as Record<Name, Summary>;
-  return (ours: Name, theirs: Name, target: number) =>
-    report.atMost(`${ours} / ${theirs}`, byName[ours].medianMs / byName[theirs].medianMs, target);
+  return (ours: Name, theirs: Name, target: number, targetOfP95?: number) => {
+    const { medianMs } = byName[theirs];
+    report.atMost(`${ours} / ${theirs}`, byName[ours].medianMs / medianMs, target);
+    if (targetOfP95) report.atMost(`p95 of ${ours} / ${theirs}`, byName[ours].p95Ms / medianMs, targetOfP95);
+  };
 }

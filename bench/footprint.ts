@@ -1,14 +1,21 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import pLimit from "p-limit";
 import { GIB, KIB, MIB } from "../src/contract/units.ts";
 import { Sandbox } from "../src/sdk/node.ts";
 import { readRecord } from "../src/worker/box-record.ts";
 import { Cgroup } from "../src/worker/cgroup.ts";
+import { compare, timed } from "./compare.ts";
+import { ECHO } from "./latency.ts";
 import { type Report, timeMs } from "./report.ts";
 import { type BenchServer, startServer } from "./server.ts";
 
-const IDLE_SANDBOXES = 100;
+/** How many, and the MiB that each may take. */
+const IDLE_TARGETS = [
+  [100, 20],
+  [500, 18],
+] as const;
 /** Long enough to cover two of each session's meter ticks. */
 const IDLE_WINDOW_MS = 30_000;
 
@@ -45,25 +52,38 @@ function installationCpuUs({ home, pid }: BenchServer): number {
 }
 
 export async function idle(report: Report): Promise<void> {
-  await using server = await startServer();
+  // Or the pool would grow with the demand, and be counted.
+  await using server = await startServer({ CORRAL_POOL_MAX_SIZE: "0" });
   await server.settle();
   const beforeMib = availableMib();
-  for (let count = 0; count < IDLE_SANDBOXES; count++) {
-    await server.settle();
-    await (await Sandbox.create({ client: server.client, autoSleepMs: 0 })).exec("echo 42");
+  const create = async () => {
+    const sandbox = await Sandbox.create({ client: server.client, autoSleepMs: 0 });
+    return sandbox.exec(ECHO).then(() => sandbox);
+  };
+  let count = 0;
+  for (const [size, targetMib] of IDLE_TARGETS) {
+    await pLimit(2).map(Array.from({ length: size - count }), create);
+    count = size;
+    await sleep(15_000);
+    const beforeUs = installationCpuUs(server);
+    const windowMs = await timeMs(() => sleep(IDLE_WINDOW_MS));
+    const cpuPercent = ((installationCpuUs(server) - beforeUs) / 1000 / windowMs) * 100;
+    report.atMost(
+      `${size} idle sandboxes: the machine's memory, each`,
+      (beforeMib - availableMib()) / size,
+      targetMib,
+      " MiB",
+    );
+    report.atMost(`${size} idle sandboxes: one core, in all`, cpuPercent, 5, "%");
   }
-  await server.settle();
-  await sleep(10_000);
-  const beforeUs = installationCpuUs(server);
-  const windowMs = await timeMs(() => sleep(IDLE_WINDOW_MS));
-  const cpuPercent = ((installationCpuUs(server) - beforeUs) / 1000 / windowMs) * 100;
-  report.atMost(
-    "100 idle sandboxes: the machine's memory, each",
-    (beforeMib - availableMib()) / IDLE_SANDBOXES,
-    20,
-    " MiB",
-  );
-  report.atMost("100 idle sandboxes: one core, in all", cpuPercent, 5, "%");
+
+  await using empty = await startServer();
+  await empty.settle();
+  const [among, alone] = [await create(), await Sandbox.create({ client: empty.client })];
+  const echoIn = (sandbox: Sandbox) => timed(async () => (await sandbox.exec(ECHO)).stdout);
+  await empty.settle();
+  const trials = { "echo among them": echoIn(among), "echo on an empty server": echoIn(alone) };
+  (await compare(report, trials, () => sleep(50)))("echo among them", "echo on an empty server", 1.5);
 }
 
 async function drain(pieces: AsyncIterable<Uint8Array>): Promise<void> {

@@ -39,7 +39,7 @@ export async function latency(report: Report, assets: Assets): Promise<void> {
     },
     server.settle,
   );
-  first("create + echo", "runsc run echo", 0.2);
+  first("create + echo", "runsc run echo", 0.15, 0.3);
   first("create + echo", "runc run echo", 1);
   first("create + python3", "runsc run python3", 0.5);
 

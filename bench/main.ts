@@ -3,8 +3,11 @@ import { spawnSync } from "node:child_process";
 import { cpus, release } from "node:os";
 import { loadConfig } from "../src/server/config.ts";
 import { type Assets, findAssets, setup } from "../src/server/setup/index.ts";
+import { asleep } from "./asleep.ts";
+import { cli } from "./cli.ts";
 import { controlPlane } from "./cluster/control-plane.ts";
 import { cluster } from "./cluster/latency.ts";
+import { burst, cold } from "./cold.ts";
 import { dashboard } from "./dashboard.ts";
 import { e2b } from "./e2b.ts";
 import { idle, streams } from "./footprint.ts";
@@ -14,14 +17,20 @@ import { latency } from "./latency.ts";
 import { ledger } from "./ledger.ts";
 import { meter } from "./meter.ts";
 import { previews } from "./previews.ts";
+import { project } from "./project.ts";
 import { Report } from "./report.ts";
 import { state } from "./state.ts";
 import { tiers } from "./tiers.ts";
 
 const SUITES: Record<string, (report: Report, assets: Assets) => Promise<void>> = {
   latency,
+  cold,
+  burst,
+  cli,
+  project,
   interpreter,
   idle,
+  asleep,
   streams,
   gate,
   previews,

@@ -22,6 +22,8 @@ export interface BenchServer extends AsyncDisposable {
   pid: number;
   /** Resolves when the pool is full and the machine has gone quiet. */
   settle(): Promise<void>;
+  /** Leaves its home and its sandboxes for another. */
+  halt(): Promise<void>;
 }
 
 export async function until(check: () => boolean | Promise<boolean>): Promise<void> {
@@ -30,9 +32,10 @@ export async function until(check: () => boolean | Promise<boolean>): Promise<vo
   }
 }
 
+const newHome = () => mkdtempSync("/var/tmp/corral-bench-");
+
 /** A server with the default settings in a new home, on a real disk, reached with the `default` key. */
-export async function startServer(settings: Record<string, string> = {}): Promise<BenchServer> {
-  const home = mkdtempSync("/var/tmp/corral-bench-");
+export async function startServer(settings: Record<string, string> = {}, home = newHome()): Promise<BenchServer> {
   const child = spawn(process.execPath, [CORRAL, "serve", "--port", "0"], {
     env: { ...inheritedVariables(), CORRAL_HOME: home, CORRAL_LOG_LEVEL: "warn", ...settings },
     stdio: ["ignore", "ignore", "inherit"],
@@ -56,7 +59,12 @@ export async function startServer(settings: Record<string, string> = {}): Promis
       await until(async () => (await client.health()).poolReady === poolSize);
       await sleep(150);
     },
+    async halt() {
+      child.kill();
+      await exited;
+    },
     async [Symbol.asyncDispose]() {
+      if (child.killed) return;
       const headers = { authorization: `Bearer ${keys.owner}` };
       await fetch(`${url}/api/v1/shutdown`, { method: "POST", headers, body: JSON.stringify({ all: true }) });
       await exited;

@@ -41,7 +41,7 @@ async function sample(trials: Record<string, () => Promise<number>>, budgetMs: n
 }
 
 /** The image's own programs in a plain `chroot`, on a folder of the host's, with no limit and no filter. */
-function hostShell(imageDir: string, folder: string): Shell {
+export function hostShell(imageDir: string, folder: string): Shell {
   const enter = `mount --bind "$1" "$0/home/user"; mount --rbind /dev "$0/dev"
     exec chroot --userspec=1000:1000 "$0" bash -c "cd; $2"`;
   const env = { PATH: "/usr/sbin:/usr/bin:/sbin:/bin", HOME: "/home/user", LANG: "C.UTF-8" };

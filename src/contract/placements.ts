@@ -21,7 +21,7 @@ export const isOfKind = { sandbox: (id: string) => !id.includes("_"), volume: (i
 export type SnapshotSave = Pick<Save, "key"> & Pick<NodeReport, "processor">;
 
 export interface PlacementBook {
-  find<Saved>(id: string): Promise<Placement<Saved> | undefined>;
+  find<Saved = Save>(id: string): Promise<Placement<Saved> | undefined>;
   add(id: string, node: string | null, save?: SnapshotSave): Promise<void>;
   change(id: string, changes: Partial<Omit<Placement, "id">>): Promise<void>;
   /** Changes them all if each is still as it was read, and otherwise none. */

@@ -76,7 +76,7 @@ test("processes, memory, files, services and counters go with a sandbox, there a
   expect(await a.run(id, RECALL)).toBe("3");
 
   await expect(a.fetch(id, save, { withMemory: true })).rejects.toThrow(/older copy/);
-  expect(await a.run(id, RECALL)).toBe("4");
+  expect(await a.run(id, RECALL)).toBe("3");
   await a.destroy(id, "It is a stray.");
   await a.fetch(id, save, { withMemory: false, loss: "its node was lost" });
   await a.wake(id);

@@ -191,7 +191,8 @@ test("a volume goes back only with its sandbox, and a change of network reaches 
     const narrowing = api.call("PATCH", box.path, { network: "none" });
     await becomes(box, { state_reason: "node_lost", network: "none" });
     await until(
-      () => cluster.replicas.every(({ log }) => /out of reach[^\n]*\n(?![^]*is in reach)/.test(log)),
+      () =>
+        cluster.replicas.every(({ log }) => log.lastIndexOf("worker is out of reach") > log.lastIndexOf("is in reach")),
       "both to hang up",
     );
     worker.heal();
