@@ -1,4 +1,5 @@
 /** The one path: check policy, quote, hold, run, capture or release, record. */
+import { setTimeout as sleep } from "node:timers/promises";
 import {
   type CallRecord,
   type Claim,
@@ -33,6 +34,7 @@ import { checkCeilings, type Price, type Terms } from "./price.ts";
 import { alertOnRefusal } from "./webhook.ts";
 
 const DETAIL_CHARACTERS = 1000;
+const SETTLE_POLL_MS = 250;
 
 type Ending = Pick<CallReport, "outcome" | "error" | "chargedCents">;
 
@@ -236,7 +238,11 @@ async function carryOut<Result, Data>(context: Context, plan: Plan<Result, Data>
     };
     if (error instanceof CommitInDoubt) {
       // To undo it now could destroy what has been paid for.
-      const followLate = () => context.turns.take(tabIdOf(record), async () => plan.follow?.());
+      const followLate = async () => {
+        // No turn can be taken until this server has its own locks again.
+        while (!context.store.peers.isSettled) await sleep(SETTLE_POLL_MS, undefined, { ref: false });
+        await context.turns.take(tabIdOf(record), async () => plan.follow?.());
+      };
       error.isCommitted.then((isCommitted) => (isCommitted ? followLate() : undo())).catch(report);
     } else await undo();
     throw error;
