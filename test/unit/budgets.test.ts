@@ -6,6 +6,7 @@ import { CorralError } from "../../src/contract/errors.ts";
 import { contains, parseRule } from "../../src/contract/rules.ts";
 import { bookFor } from "../../src/pricing/prices.ts";
 import { expectSoundBooks, modelledGateway, PRICES } from "../support/gateway.ts";
+import { isOnPostgres } from "../support/stores.ts";
 
 const HOUR_MS = 3_600_000;
 
@@ -24,7 +25,8 @@ async function runFor(model, totalMs, stepMs, busyVcpus = 0) {
 const itemsOf = async (sandbox) =>
   Object.fromEntries((await sandbox.cost()).items.map(({ item, cents }) => [item, cents]));
 
-test.each([
+// On PostgreSQL its hundreds of like ticks would be slow, and ask nothing new.
+test.skipIf(isOnPostgres()).each([
   ["reserved CPU is billed in full while waiting", { cpuBilling: "reserved" }, {}, { cpu: 5, memory: 3 }],
   ["with no floor, the runtime's own burn is still free", { floorVcpus: 0 }, {}, { cpu: 0, memory: 3 }],
   ["a tier's multiplier applies", {}, { isolation: "vm" }, { cpu: 0.25, memory: 6 }],

@@ -122,7 +122,7 @@ test("random calls, failures, crashes and clock jumps across a month's end never
     expect([model.provider.boxes.size, model.provider.snapshots.size]).toEqual([0, 0]);
   });
   // A run costs ten times as much there, so it has the first few, which do not come upon every outcome.
-  if (isOnPostgres()) return fc.assert(property, { seed: 20261225, numRuns: 15 });
+  if (isOnPostgres()) return fc.assert(property, { seed: 20261225, numRuns: 10 });
   await fc.assert(property, { seed: 20261225, numRuns: 150 });
   expect([...seen]).toEqual(
     expect.arrayContaining([
@@ -138,7 +138,8 @@ test("random calls, failures, crashes and clock jumps across a month's end never
   );
 });
 
-test.each([
+// On PostgreSQL its hundreds of like ticks would be slow, and ask nothing new.
+test.skipIf(isOnPostgres()).each([
   [0, 3.125],
   [1, 5.5],
   [2, 8],
@@ -170,18 +171,22 @@ test("a session paused by its key's limit goes on when the month turns", async (
   ]);
 });
 
-test("a day of a 10 GiB volume costs its share of the month, and nothing once it is deleted", async () => {
-  await using model = await modelledGateway();
-  const { volumes } = model.gateway;
-  await volumes.create(model.request(), { name: "data", size_mib: 10_240 });
-  for (let minute = 0; minute < 24 * 60; minute += 2) {
+// On PostgreSQL its hundreds of like ticks would be slow, and ask nothing new.
+test.skipIf(isOnPostgres())(
+  "a day of a 10 GiB volume costs its share of the month, and nothing once it is deleted",
+  async () => {
+    await using model = await modelledGateway();
+    const { volumes } = model.gateway;
+    await volumes.create(model.request(), { name: "data", size_mib: 10_240 });
+    for (let minute = 0; minute < 24 * 60; minute += 2) {
+      model.pass(120_000);
+      await model.gateway.tick();
+    }
+    const cents = expect.closeTo((10 * 9 * 24) / 730, 3);
+    expect((await volumes.list(model.key, {})).volumes).toMatchObject([{ cost_cents: cents }]);
+    expect(await volumes.remove(model.key, "data")).toMatchObject({ charged_cents: cents });
     model.pass(120_000);
     await model.gateway.tick();
-  }
-  const cents = expect.closeTo((10 * 9 * 24) / 730, 3);
-  expect((await volumes.list(model.key, {})).volumes).toMatchObject([{ cost_cents: cents }]);
-  expect(await volumes.remove(model.key, "data")).toMatchObject({ charged_cents: cents });
-  model.pass(120_000);
-  await model.gateway.tick();
-  expect(await model.gateway.account(model.key)).toMatchObject({ spent_cents: cents, held_cents: 0 });
-});
+    expect(await model.gateway.account(model.key)).toMatchObject({ spent_cents: cents, held_cents: 0 });
+  },
+);

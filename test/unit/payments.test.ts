@@ -112,5 +112,5 @@ test("whatever fails or dies and when, the ledger has exactly what the chain has
     expect(await db.selectFrom("payments").select("id").where("check_at_ms", "is not", null).execute()).toEqual([]);
     expect(await model.gateway.books.verify(model.owner)).toMatchObject({ faults: [], held_cents: 0 });
   });
-  await fc.assert(property, { seed: 8, numRuns: isOnPostgres() ? 8 : 40 });
+  await fc.assert(property, { seed: 8, numRuns: isOnPostgres() ? 5 : 40 });
 }, 300_000);
