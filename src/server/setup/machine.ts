@@ -14,11 +14,9 @@ import { missingPackages, TO_RUN, WITHOUT_ROOT } from "./host-packages.ts";
 import { findNative, programsFor } from "./native.ts";
 import { findOwnImage, withAssetsOf } from "./own-assets.ts";
 import { findRunsc, runscDefect, runscReleaseDate } from "./runsc.ts";
-import { findProgram } from "./steps.ts";
+import { findProgram, hasSysAdmin } from "./steps.ts";
 import { inspectVm, type VmState } from "./vm.ts";
 
-/** The capability that mounts and namespaces need, which root in a container usually lacks. */
-const CAP_SYS_ADMIN = 1n << 21n;
 const MIB = 1024 * 1024;
 
 export type Presence = "present" | "absent" | "unknown";
@@ -56,8 +54,7 @@ function read(path: string): string {
 
 function readPrivilege(): Machine["privilege"] {
   if (!isRoot()) return findProgram("sudo") ? "sudo" : "none";
-  const capabilities = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(read("/proc/self/status"))?.[1] ?? 0}`);
-  return capabilities & CAP_SYS_ADMIN ? "root" : "confined root";
+  return hasSysAdmin() ? "root" : "confined root";
 }
 
 function readKernelFeatures(): Record<string, Presence> {

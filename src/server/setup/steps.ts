@@ -53,10 +53,19 @@ export function withoutCredentials(text: string): string {
   return text.replace(/(:\/\/)[^/\s]*@/g, "$1");
 }
 
-/** Runs a command so that it, its children and its mounts all end when we do, even on kill -9. */
+/** The capability that mounts and namespaces need, which root in a container usually lacks. */
+export function hasSysAdmin(): boolean {
+  const effective = /^CapEff:\s*(\w+)/m.exec(readFileSync("/proc/self/status", "utf8"))?.[1] ?? 0;
+  return (BigInt(`0x${effective}`) & (1n << 21n)) !== 0n;
+}
+
+/**
+ * Runs a command so that it, its children and its mounts all end when we do, even on kill -9. Where an image is being
+ * built there can be no namespace, nor any mount, and the builder ends the children.
+ */
 export function confined(argv: string[]): string[] {
-  const namespaces = ["--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
-  return ["setpriv", "--pdeathsig", "KILL", "unshare", ...namespaces, ...argv];
+  const namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
+  return ["setpriv", "--pdeathsig", "KILL", ...(hasSysAdmin() ? namespaces : []), ...argv];
 }
 
 export async function runStep(step: Step, report: Report): Promise<void> {
