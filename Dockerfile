@@ -1,0 +1,20 @@
+# One image for the API's replicas and the workers of a cluster. See docs/kubernetes.md.
+ARG BASE=debian:trixie-slim
+
+FROM $BASE AS system
+COPY deploy/image/install.sh /tmp/
+RUN /tmp/install.sh system && rm /tmp/install.sh
+
+FROM system AS build
+COPY deploy/image/install.sh /tmp/
+RUN /tmp/install.sh tools
+WORKDIR /src
+COPY . .
+RUN npm ci --ignore-scripts && node scripts/build.mjs
+RUN deploy/image/install.sh app /out/app && deploy/image/install.sh assets /out/assets
+
+FROM system
+COPY --from=build /out/assets /opt/corral-assets
+COPY --from=build /out/app /opt/corral
+USER 10001:10001
+ENTRYPOINT ["corral"]
