@@ -7,9 +7,12 @@ export function cgroupOf(home: string, sandboxId: string) {
   return new Cgroup(JSON.parse(readFileSync(join(home, "sandboxes", sandboxId, "box.json"), "utf8")).cgroup);
 }
 
-export function isFrozen(home: string, sandboxId: string) {
-  const [path, frozen] = cgroupOf(home, sandboxId).freezer;
+export function isGroupFrozen({ freezer: [path, frozen] }: Cgroup) {
   return readFileSync(path, "utf8").trim() === frozen;
+}
+
+export function isFrozen(home: string, sandboxId: string) {
+  return isGroupFrozen(cgroupOf(home, sandboxId));
 }
 
 export function pidsIn(home: string, sandboxId: string) {

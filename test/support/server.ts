@@ -7,6 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect } from "vitest";
 import { leftovers } from "./leftovers.ts";
+import { cgroupOf } from "./machine.ts";
 import type { TestUser } from "./user.ts";
 
 const CORRAL = fileURLToPath(new URL("../../bin/corral", import.meta.url));
@@ -82,6 +83,10 @@ export class TestServer {
     this.url = read("server.json").url;
     ({ default: this.key, owner: this.ownerKey } = read("credentials.json"));
     return this;
+  }
+
+  cgroupOf(sandboxId: string) {
+    return cgroupOf(this.home, sandboxId);
   }
 
   async signal(name) {

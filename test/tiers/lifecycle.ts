@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished } from "vitest";
 import { act, EVERYTHING, FILES, mark, marksOf, reboot, tell } from "../state/task.ts";
 import { Box } from "../support/api.ts";
-import { cgroupOf, isFrozen } from "../support/machine.ts";
+import { isGroupFrozen } from "../support/machine.ts";
 import { until } from "../support/server.ts";
 import type { Cases } from "./suite.ts";
 
@@ -26,10 +26,11 @@ export const lifecycle: Cases = {
 
   async "a pause freezes it, and a resume has its processes and the right time"({ box, lab: { server } }) {
     await act(await marked(box), "pause");
-    await until(() => isFrozen(server.home, box.id), "the freezer");
-    const usedUs = cgroupOf(server.home, box.id).cpuUs();
+    const cgroup = server.cgroupOf(box.id);
+    await until(() => isGroupFrozen(cgroup), "the freezer");
+    const usedUs = cgroup.cpuUs();
     await sleep(1500);
-    expect(cgroupOf(server.home, box.id).cpuUs() - usedUs).toBeLessThan(5000);
+    expect(cgroup.cpuUs() - usedUs).toBeLessThan(5000);
     expect(await box.tryExec("true")).toMatchObject({ error: "sandbox_paused" });
     await act(box, "resume");
     const beforeMs = Date.now();

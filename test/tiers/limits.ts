@@ -1,5 +1,4 @@
 import { expect } from "vitest";
-import { cgroupOf } from "../support/machine.ts";
 import type { Cases } from "./suite.ts";
 
 export const SHAPE = { vcpus: 1, memory_mib: 256, disk_mib: 100 };
@@ -31,7 +30,7 @@ export const limits: Cases = {
   },
 
   async "CPU is capped at the shape, and metered"({ api, box, lab }) {
-    const cgroup = cgroupOf(lab.server.home, box.id);
+    const cgroup = lab.server.cgroupOf(box.id);
     const [usedBeforeUs, startMs] = [cgroup.cpuUs(), performance.now()];
     await box.exec("for i in 1 2 3; do sudo sh -c 'while :; do :; done' & done; wait", { timeout_ms: 2500 });
     const usedMs = (cgroup.cpuUs() - usedBeforeUs) / 1000;

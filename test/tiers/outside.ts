@@ -39,14 +39,15 @@ export const network: Cases = {
     }
   },
 
-  async "a server on the guest's localhost is reached through a preview"({ api, box, patienceMs }) {
+  async "a server on the guest's localhost is reached through a preview"({ api, box, lab, patienceMs }) {
     const process = await box.start("echo served > page; exec python3 -m http.server -b 127.0.0.1 8000");
     onTestFinished(async () => void (await api.ok("POST", `${process}/signal`, { signal: "KILL" })));
     const { url, headers } = await api.ok("GET", `${box.path}/preview?port=8000`);
     const { host, port } = new URL(url);
+    const { hostname } = new URL(lab.server.url);
     const fetchPage = () =>
       new Promise((resolve, reject) => {
-        const options = { host: "127.0.0.1", port, path: "/page", headers: { host, ...headers } };
+        const options = { host: hostname, port, path: "/page", headers: { host, ...headers } };
         request(options, (response) => resolve(text(response)))
           .on("error", reject)
           .end();
