@@ -14,7 +14,7 @@ function writePrivately(home: string, name: string, content: object): void {
   rmSync(draft, { force: true });
   writeFileSync(draft, `${JSON.stringify(content, null, 2)}\n`, { mode: 0o600, flag: "wx", flush: true });
   const { uid, gid } = statSync(home);
-  chownSync(draft, uid, gid);
+  if (process.geteuid?.() === 0) chownSync(draft, uid, gid);
   renameSync(draft, join(home, name));
 }
 

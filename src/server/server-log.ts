@@ -28,7 +28,7 @@ export function openServerLog(home: string): { fd: number; readTail: () => strin
   const startBytes = sizeBytes(path);
   const fd = openSync(path, constants.O_WRONLY | constants.O_CREAT | constants.O_APPEND | constants.O_NOFOLLOW, 0o600);
   const { uid, gid } = statSync(home);
-  fchownSync(fd, uid, gid);
+  if (process.geteuid?.() === 0) fchownSync(fd, uid, gid);
   const readLines = () => readFileSync(path).subarray(startBytes).toString().trimEnd().split("\n");
   return { fd, readTail: () => readLines().slice(-TAIL_LINES).join("\n") };
 }
