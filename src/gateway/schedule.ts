@@ -1,4 +1,5 @@
 /** The timers. Each has a loop of its own, so that a slow webhook holds no meter up. */
+import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { hasCode } from "../contract/errors.ts";
 import { LOCAL } from "../contract/hosted.ts";
@@ -28,6 +29,8 @@ type Work = () => Promise<void>;
 
 /** Resolves once `signal` has stopped them all. Of several servers only the leader acts, but for what is its own. */
 export async function runTimers(context: Context, gateway: Gateway, signal: AbortSignal): Promise<void> {
+  // One for each loop is no leak.
+  setMaxListeners(0, signal);
   const { peers } = context.store;
   const { nodes } = serviceOf(context, LOCAL).provider;
   const report = (err: unknown) =>
