@@ -175,7 +175,7 @@ export function useRelease(...args: Parameters<Release["install"]>) {
   beforeEach(({ onTestFailed }) => onTestFailed(() => console.log(logs.tail())));
   afterAll(async () => {
     await release.uninstall().finally(() => logs.stop());
-    expect(logs.lines().filter((line) => line.includes("was not handled"))).toEqual([]);
+    expect(logs.lines().filter((line) => /was not handled|Warning:/.test(line))).toEqual([]);
   });
   return release;
 }
