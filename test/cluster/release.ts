@@ -45,7 +45,7 @@ export class Release {
   }
 
   /** `secrets` are further ones, by name. */
-  async install(values: object, secrets: Record<string, Record<string, string>> = {}) {
+  async install(values: { settings?: object }, secrets: Record<string, Record<string, string>> = {}) {
     [this.postgres, this.#bucket] = await Promise.all([startPostgres({ isDurable: true }), startBucket()]);
     const { url, accessKey, secret } = this.#bucket;
     await this.kubectl("create", "namespace", this.namespace);
@@ -60,6 +60,8 @@ export class Release {
       database: { secretName: "database" },
       s3: { url: seenFromPods(url), secretName: "s3" },
       ...values,
+      // Or each worker would begin by uploading a gigabyte.
+      settings: { s3: { keep_assets: false }, ...values.settings },
     });
     const { data } = JSON.parse(await this.kubectl("get", "secret", "corral-api", "-ojson"));
     ({ default: this.key, owner: this.ownerKey } = JSON.parse(atob(data["credentials.json"])));
