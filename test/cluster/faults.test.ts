@@ -1,13 +1,13 @@
 /** One fault after another, under load. The cases share a cluster and its books, so they run in order. */
 import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { act, EVERYTHING, mark, marksOf, tell } from "../state/task.ts";
 import type { Api, Box } from "../support/api.ts";
 import { decoy } from "../support/decoys.ts";
 import { isGroupFrozen } from "../support/machine.ts";
 import { eventually, ImpatientApi, LIMIT_CENTS, Load, newKey, SHAPE } from "./load.ts";
-import { setLink } from "./machines.ts";
+import { NODES, setLink } from "./machines.ts";
 import { PATIENCE_MS, useRelease } from "./release.ts";
 
 const SLICE_MS = 8000;
@@ -21,6 +21,7 @@ const small = { resources: { requests: { cpu: "100m" } } };
 const prices = { slice_ms: SLICE_MS, gib_hour_cents: 1440, storage_gib_month_cents: 0 };
 const release = useRelease({ api: small, worker: small, settings: { prices, pool: { size: 1, max_size: 1 } } });
 const load = new Load(release);
+const owner = new ImpatientApi(release, "ownerKey");
 const witnesses: Box[] = [];
 let api: Api;
 let veteran: Box;
@@ -75,7 +76,6 @@ beforeAll(async () => {
   load.start();
   await load.awaitProgress();
 });
-afterEach(() => void console.log(`${load.receipts.size} receipts so far, and these errors:`, load.errors));
 afterAll(async () => {
   await load.stop();
   for (const box of witnesses) await box.close();
@@ -97,6 +97,8 @@ test("a drained node's sandboxes carry on elsewhere, with their memory and files
   onTestFinished(async () => void (await release.kubectl("uncordon", "node-1")));
   await release.kubectl("drain", "node-1", "--ignore-daemonsets", "--delete-emptydir-data");
   await expectIntact(veteran, { node: "node-2" });
+  const emptied = expect.objectContaining({ name: "node-1", sandboxes: 0, volumes: 0 });
+  await eventually(async () => expect((await owner.ok("GET", "/nodes")).nodes).toContainEqual(emptied));
   await eventually(async () => expect(release.hasCopy("node-1", veteran.id)).toBe(false));
   await load.awaitProgress();
 });
@@ -135,8 +137,13 @@ test("a node that is cut off runs nothing unpaid and nothing twice", async () =>
     return boxes;
   });
   expect((await tell(saved, 100)).sum).toBe(142);
+  // So that the replica that is cut off too is the leader.
+  const replicas = await release.pods("api");
+  expect(replicas.map(({ node }) => node).sort()).toEqual(NODES);
+  release.kill("api", replicas.find(({ node }) => node === "node-1").name);
+  await load.awaitProgress();
+  await release.awaitHealth();
   for (const name of ["saved", "unsaved"]) await awaitBeacon(name, "node-2");
-  expect((await release.pods("api")).map(({ node }) => node)).toContain("node-2");
   const groups = [saved, unsaved].map((box) => release.cgroupOf(box.id));
 
   onTestFinished(async () => void (await setLink("node-2", "up")));
@@ -189,9 +196,8 @@ test("PostgreSQL crashes, stays down for longer than a lease, and no pod has to 
 test("every acknowledged charge is in the books once, and no limit was passed", async () => {
   await load.stop();
   for (const box of witnesses) await box.close();
-  const owner = new ImpatientApi(release, "ownerKey");
   const settled = { balanced: true, faults: [], open_holds: 0, held_cents: 0 };
-  await eventually(async () => expect(await owner.ok("GET", "/ledger/verify")).toMatchObject(settled));
+  await eventually(async () => expect(await owner.ok("POST", "/ledger/verify")).toMatchObject(settled));
 
   const booked = [];
   for (const key of load.keys) {
@@ -207,5 +213,8 @@ test("every acknowledged charge is in the books once, and no limit was passed", 
   expect(booked.map((entry) => line(entry.intent, entry)).sort()).toEqual(acknowledged.sort());
   expect(load.surprises).toEqual([]);
   expect(load.spentKeys).toBeGreaterThanOrEqual(3);
-  console.log(`${load.spentKeys} keys were spent to their limits.`);
+  console.log(
+    `${load.receipts.size} receipts, ${load.spentKeys} keys spent to their limits, and these errors:`,
+    load.errors,
+  );
 });

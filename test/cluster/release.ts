@@ -78,23 +78,19 @@ export class Release {
 
   /** Until there are just two replicas and two workers, all answer, and each replica has found each worker. */
   async awaitHealth() {
-    const answers = (url: string) =>
-      fetch(`${url}/api/v1/ready`, { signal: AbortSignal.timeout(5000) }).then(
-        ({ ok }) => ok,
-        () => false,
+    const seesBothNodes = async (url: string) => {
+      const init = { headers: { authorization: `Bearer ${this.ownerKey}` }, signal: AbortSignal.timeout(5000) };
+      const reply = await fetch(`${url}/api/v1/nodes`, init).then(
+        (response) => response.json(),
+        () => ({}),
       );
+      return reply.nodes?.filter(({ state }) => state === "ready").length === NODES.length;
+    };
     const isWell = async () => {
       const [replicas, workers] = await Promise.all([this.pods("api"), this.pods("worker")]);
       if (![replicas, workers].every((pods) => pods.length === 2 && pods.every((pod) => pod.isReady))) return false;
-      for (const { name, ip } of replicas) {
-        if (!(await answers(`http://${ip}:7070`))) return false;
-        const lines = (await this.kubectl("logs", name))
-          .split("\n")
-          .filter((line) => /a worker is .* reach/.test(line));
-        const isFound = (worker) => lines.findLast((line) => line.includes(`${worker.ip}:`))?.includes("is in reach");
-        if (!workers.every(isFound)) return false;
-      }
-      return answers(this.url);
+      const urls = [this.url, ...replicas.map(({ ip }) => `http://${ip}:7070`)];
+      return (await Promise.all(urls.map(seesBothNodes))).every(Boolean);
     };
     await until(() => isWell().then((well) => well || sleep(1000)), "every pod to be well", PATIENCE_MS);
   }
