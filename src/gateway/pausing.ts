@@ -1,6 +1,6 @@
 /** Putting a session to rest and bringing it back: at its caller's wish, or because nothing happens in it. */
 import { type Db, readKey } from "../billing/index.ts";
-import { CorralError } from "../contract/errors.ts";
+import { CorralError, hasCode } from "../contract/errors.ts";
 import type { SandboxInfo } from "../contract/sandboxes.ts";
 import type { PauseRequest, ResumeRequest } from "../contract/state.ts";
 import {
@@ -131,7 +131,11 @@ export async function wake(context: Context, id: string): Promise<void> {
   const sandbox = await findSandbox(context.store.db, id);
   if (sandbox && resumesOnCall(sandbox, context.nowMs())) return resumeForCall(context, sandbox);
   if (!sandbox || !isAsleep(sandbox)) return;
-  await loadIfPayable(context, sandbox, { wakes: true });
+  await loadIfPayable(context, sandbox, { wakes: true }).catch((error: unknown) => {
+    // A node is on its way, as in a rollout, and clients try again after this code.
+    if (sandbox.state_reason !== "moving" || !hasCode(error, "at_capacity")) throw error;
+    throw new CorralError("sandbox_unavailable", error.message, { retryAfterS: error.retryAfterS });
+  });
   await carryOutRenewal(context, sandbox, { wakes: true });
 }
 

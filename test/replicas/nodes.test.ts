@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterEach, expect, onTestFailed, test } from "vitest";
+import { afterEach, beforeEach, expect, onTestFailed, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
 import { makeImage } from "../gate/registry.ts";
 import { act, EVERYTHING, FILES, mark, marksOf, tell } from "../state/task.ts";
@@ -37,6 +37,11 @@ async function bringBack(worker, act) {
   await act();
   await until(() => cluster.replicas.every((replica, index) => count(replica) > before[index]), "it to be in reach");
 }
+
+// So that one failure does not become many.
+beforeEach(async () => {
+  for (const worker of cluster.workers) if (!worker.isRunning) await bringBack(worker, () => worker.start());
+});
 
 afterEach(async () => {
   onTestFailed(() =>
