@@ -81,6 +81,7 @@ export class Worker {
   readonly #stopSharing = shareCpu(() => this.#boxes.values());
   /** The tenant of each create that is under way. */
   readonly #creating = new Map<string, string>();
+  readonly #adopting = new Set<string>();
   /** Layers that something is about to rest on. */
   readonly #pins = new Set<{ imageDir: string }>();
 
@@ -217,11 +218,13 @@ export class Worker {
 
   /** Takes in the folder of a sandbox that is at rest. Undefined if it cannot, as when it has one of that id. */
   async adopt(id: string, folder: string): Promise<Box | undefined> {
+    if (this.#boxes.has(id) || this.#adopting.has(id)) return undefined;
+    this.#adopting.add(id);
+    using _adopting = { [Symbol.dispose]: () => void this.#adopting.delete(id) };
     const dir = join(this.#claimedDir, id);
     for (const [teardown, { body }] of [...this.#teardowns]) if (body.dir === dir) await teardown;
     // What a teardown or an earlier try failed to remove.
     await removeWithDisk(dir);
-    if (existsSync(dir)) return undefined;
     rehome(folder, this.#cgroups);
     renameSync(folder, dir);
     const box = await Box.recover(this.#settings, dir, this.#cgroups);
