@@ -1,10 +1,15 @@
 /** The suite that every isolation passes on one machine, through the Service; and what the chart promises of its pods. */
 import { readFileSync } from "node:fs";
+import { release as kernelRelease } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { loadConfig } from "../../src/server/config.ts";
 import { findBaseImage } from "../../src/server/setup/base-image.ts";
+import { act, FILES, mark, marksOf } from "../state/task.ts";
+import { isGroupFrozen } from "../support/machine.ts";
+import { until } from "../support/server.ts";
 import { behavesAlike } from "../tiers/suite.ts";
-import { NODES, run } from "./machines.ts";
+import { NODES, pidsOf, run } from "./machines.ts";
 import { type Release, useRelease } from "./release.ts";
 
 let release: Release;
@@ -22,7 +27,7 @@ function serve({ env: { CORRAL_NETWORK_CA_FILE: caFile, ...given } }) {
   return release;
 }
 
-behavesAlike({ isolation: "gvisor", serve, slowness: 2 });
+const scene = behavesAlike({ isolation: "gvisor", serve, slowness: 2 });
 
 describe("the chart", () => {
   const inside = async (role, script: string) =>
@@ -57,6 +62,28 @@ describe("the chart", () => {
     const base = findBaseImage(loadConfig().assets_dir);
     const original = await run("sh", ["-c", `cd ${base} && ${list}`]);
     expect(await inside("worker", `cd /var/lib/corral/image-base-*/files && ${list}`)).toBe(original.trim());
+  });
+
+  test("container isolation works in a worker's pod", async () => {
+    const box = await scene.api.sandbox({ ...scene.params, isolation: "container" });
+    expect(await box.sh("uname -r")).toBe(kernelRelease());
+  });
+
+  test("a worker that keeps dying takes its container along, even with a frozen sandbox, which keeps its files", async () => {
+    const box = await mark(await scene.api.sandbox(scene.params));
+    const { node } = await act(box, "pause");
+    await until(() => isGroupFrozen(release.cgroupOf(box.id)), "the freezer");
+    const podOnNode = async () => (await release.pods("worker")).find((pod) => pod.node === node);
+    const { name, restarts } = await podOnNode();
+    let killed: number | undefined;
+    for (const turn of ["the worker", "the next worker"]) {
+      killed = await until(() => pidsOf(`HOSTNAME=${name}`, "bin/corral worker").find((pid) => pid !== killed), turn);
+      process.kill(killed, "SIGKILL");
+    }
+    await until(async () => (await podOnNode()).restarts > restarts || sleep(1000), "a new container");
+    await release.awaitHealth();
+    await act(box, "resume");
+    expect([await marksOf(box), (await box.info()).crashes]).toEqual([FILES, 1]);
   });
 
   test("the replicas are on different nodes", async () => {

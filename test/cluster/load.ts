@@ -99,7 +99,8 @@ export class Load {
     for (const word of ["one", "two", "three"]) {
       const { ok, data } = await this.#buy(key, exec, { sandbox_id, command: ["echo", word] });
       if (ok && data.stdout === `${word}\n`) this.#commands++;
-      else if (ok) this.surprises.push(`echo ${word}: ${JSON.stringify(data)}`);
+      // A session may run out of money in the middle of a command.
+      else if (ok && data.reason !== "sandbox_paused") this.surprises.push(`echo ${word}: ${JSON.stringify(data)}`);
       await sleep(400);
     }
     await until(async () => (await this.#buy(key, end, { sandbox_id })).ok || sleep(500), "an end", PATIENCE_MS);

@@ -27,7 +27,9 @@ s3:
   secretKey: secret
 
 # The config.toml of both roles, such as {pool: {size: 8}}. It is kept in a ConfigMap: give secrets through `env`.
-settings: {}
+settings:
+  # Longer than on one machine, since the other replicas serve meanwhile.
+  shutdown_grace_ms: 30000
 
 service:
   type: ClusterIP
