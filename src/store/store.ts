@@ -35,7 +35,7 @@ class AtomicSqliteDialect extends SqliteDialect {
 interface Engine {
   flush(): Promise<void>;
   copyTo(path: string): Promise<void>;
-  close(): Promise<void>;
+  close(db: Db): Promise<void>;
 }
 
 function sqliteEngine(path: string, log: FileHandle): Engine {
@@ -51,7 +51,7 @@ function sqliteEngine(path: string, log: FileHandle): Engine {
         reader.close();
       }
     },
-    close: () => log.close(),
+    close: (db) => db.destroy().then(() => log.close()),
   };
 }
 
@@ -110,8 +110,7 @@ export class Store {
   }
 
   async close(): Promise<void> {
-    await this.db.destroy();
-    await this.#engine.close();
+    await this.#engine.close(this.db);
   }
 }
 

@@ -83,6 +83,15 @@ test("when a server ends, its locks are free and another leads", async () => {
   await expect.poll(() => two.leads).toBe(true);
 });
 
+test("a call that outlasts its server's store is told to try again", async () => {
+  const store = await connect(await migrated());
+  await store.close();
+  const read = (db) => db.selectFrom("keys").selectAll().execute();
+  for (const call of [() => read(store.db), () => store.transact(read)]) {
+    await expect(call()).rejects.toMatchObject({ code: "database_unavailable" });
+  }
+});
+
 test("a leader that is cut off stands down before another leads, and comes back to what is still free", async () => {
   const { one, two, cable, stores } = await pair();
   const read = () => stores[0].db.selectFrom("keys").selectAll().execute();
