@@ -1,12 +1,17 @@
 /** A shape is a cap and reserves nothing, so sandboxes are admitted by what the machine really has free. */
 import { readFileSync, statfsSync } from "node:fs";
 import { freemem } from "node:os";
+import pLimit from "p-limit";
 import { CorralError } from "../contract/errors.ts";
 import { KIB, MIB } from "../contract/units.ts";
 import type { Box } from "./box.ts";
+import type { Pool } from "./pool.ts";
 import type { WorkerSettings } from "./settings.ts";
 
 const DISK_CHECK_MS = 250;
+/** With less than this free, or than a quarter of the reserve, the disk is about to run out. */
+const LAST_DISK_MIB = 256;
+const FLUSHES_AT_ONCE = 8;
 
 function hostUnwrittenBytes(): number {
   const lines = readFileSync("/proc/meminfo", "utf8").matchAll(/^(?:Dirty|Writeback): +(\d+)/gm);
@@ -29,6 +34,14 @@ export function requireDisk(settings: WorkerSettings, boxes: Iterable<Box>, byte
   if (bytes <= spareMib * MIB) return;
   const message = `This needs ${Math.ceil(bytes / MIB)} MiB of the host's disk, which has ${spareMib} to spare. Nothing was lost.`;
   throw new CorralError("disk_full", `${message} Delete snapshots or close sandboxes.`);
+}
+
+const lastDiskMib = ({ minFreeDiskMib }: WorkerSettings) => Math.min(minFreeDiskMib / 4, LAST_DISK_MIB);
+
+/** For one that has just booted. A disk that ran out meanwhile, or is about to, could leave its home half made. */
+export function requireSoundDisk(settings: WorkerSettings, body: { hasDiskFailed: boolean }): void {
+  if (freeDiskMib(settings, []) >= lastDiskMib(settings) && !body.hasDiskFailed) return;
+  throw new CorralError("disk_full", "The host's disk ran out while the sandbox was being made. Try again later.");
 }
 
 /** A tenant with fewer sandboxes than this may use the last of the machine's memory and disk. */
@@ -66,17 +79,35 @@ export function findShortage(
   return undefined;
 }
 
+async function writeOut({ log }: WorkerSettings, boxes: Box[]): Promise<void> {
+  log.warn({ count: boxes.length }, "the host's disk is about to run out; froze sandboxes");
+  for (const box of boxes) box.setStarved(true);
+  await pLimit(FLUSHES_AT_ONCE).map(boxes, (box) => box.body.flushDisk());
+  log.info({ count: boxes.length }, "wrote the frozen sandboxes' disks out");
+}
+
 /**
  * Disks are sparse, so together they can outgrow the host's. Below the reserve, each sandbox whose disk grows is
- * frozen until there is room again. Returns how to stop.
+ * frozen until there is room again. Something else may go on to take the rest, so before that every sandbox is frozen
+ * and its disk written out. Returns how to stop.
  */
-export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Box>): () => void {
+export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Box>, pool: Pool): () => void {
   const bytesWhenLow = new Map<Box, number>();
+  const flushed = new Set<Box>();
   const timer = setInterval(() => {
-    if (freeDiskMib(settings, boxes()) >= settings.minFreeDiskMib) {
-      for (const box of bytesWhenLow.keys()) box.setStarved(false);
+    const freeMib = freeDiskMib(settings, boxes());
+    if (freeMib >= settings.minFreeDiskMib) {
+      for (const box of [...bytesWhenLow.keys(), ...flushed]) box.setStarved(false);
+      if (flushed.size > 0) settings.log.info({ freeMib }, "the host's disk has room again");
+      for (const box of flushed) void box.body.checkDisk();
       bytesWhenLow.clear();
+      flushed.clear();
       return;
+    }
+    if (freeMib < lastDiskMib(settings)) {
+      const rest = [...boxes(), ...pool.ready].filter((box) => !flushed.has(box));
+      for (const box of rest) flushed.add(box);
+      if (rest.length > 0) void writeOut(settings, rest);
     }
     for (const box of boxes()) {
       if (!box.isThawed) continue;

@@ -21,12 +21,14 @@ import {
   sealImage,
   verifyImage,
 } from "./memory-image.ts";
+import { flushDisk, hasDiskFailed } from "./mounted-disk.ts";
 import { copyStandIns, lineageOf, type Origin, unpack } from "./snapshots.ts";
 import { Standstill } from "./standstill.ts";
 import { type RunTool, saveFailure, syncToDisk } from "./tools.ts";
 import { discard } from "./trash.ts";
 
 const ROLLBACK_DRAFT = "rollback.new";
+const SAVE_AGAIN_MS = 1000;
 
 export interface Watcher {
   /** A new run, which has no lease yet. */
@@ -50,6 +52,8 @@ export class Body {
   readonly #turns = pLimit(1);
   #ending: CorralError | undefined;
   #cpuUs = 0;
+  /** While its record is behind, as on a full disk. The next server would believe that record. */
+  #nextSave: NodeJS.Timeout | undefined;
   /** A paused run that a save has left held still. Letting it go would let it run, unpaid, at every save. */
   #held: Run | undefined;
 
@@ -84,6 +88,14 @@ export class Body {
     return existsSync(this.#path(MEMORY_DIR));
   }
 
+  get #hasMountedDisk(): boolean {
+    return this.run !== undefined && this.runtime.isDiskMounted && this.#disk.isFileSystem;
+  }
+
+  get hasDiskFailed(): boolean {
+    return this.#hasMountedDisk && hasDiskFailed(this.dir);
+  }
+
   cpuUs(): number {
     // A reading that fell while the control group was being replaced would have its CPU billed again.
     this.#cpuUs = Math.max(this.#cpuUs, this.record.pastCpuUs + (this.cgroup.exists ? this.cgroup.cpuUs() : 0));
@@ -103,8 +115,11 @@ export class Body {
   change(changes: Partial<BoxRecord>): void {
     try {
       writeRecord(this.dir, Object.assign(this.record, changes));
+      this.#nextSave = undefined;
     } catch (err) {
-      this.#settings.log.error({ err, dir: this.dir }, "cannot save a sandbox's record");
+      if (!this.#nextSave) this.#settings.log.error({ err, dir: this.dir }, "cannot save a sandbox's record");
+      clearTimeout(this.#nextSave);
+      this.#nextSave = setTimeout(() => this.#ending || this.change({}), SAVE_AGAIN_MS).unref();
     }
   }
 
@@ -201,6 +216,18 @@ export class Body {
     });
   }
 
+  /** While the host still has room for what its disk has yet to write. */
+  flushDisk(): Promise<void> {
+    return this.#withMountedDisk(() => flushDisk(this.dir));
+  }
+
+  /** Once the host has room again. A disk that failed meanwhile is short of writes, or read-only, so that is made a crash. */
+  checkDisk(): Promise<void> {
+    return this.#withMountedDisk(async (run) => {
+      if (this.hasDiskFailed) await run.kill("the host's disk ran out, which may have cost its last writes");
+    });
+  }
+
   /** Ends its processes and drops its memory. With `imageDir`, its system is to be that image's again. */
   stop(interruption: CorralError, imageDir?: string): Promise<void> {
     return this.#inTurn(async () => {
@@ -254,6 +281,12 @@ export class Body {
 
   #inTurn<Result>(change: () => Promise<Result>): Promise<Result> {
     return this.#turns(() => (this.#ending ? Promise.reject(this.#ending) : change()));
+  }
+
+  async #withMountedDisk(work: (run: Run) => Promise<void>): Promise<void> {
+    await this.#inTurn(async () => this.run && this.#hasMountedDisk && work(this.run)).catch((err: unknown) => {
+      if (!this.#ending) this.#settings.log.warn({ err, dir: this.dir }, "cannot look after a sandbox's disk");
+    });
   }
 
   #path(name: string): string {
