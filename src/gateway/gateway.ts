@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describeKey, findKey, type Key } from "../billing/index.ts";
 import type { ServiceList } from "../contract/accounts.ts";
 import type { ExecParams, StartParams } from "../contract/commands.ts";
-import type { Bytes, Computer, Manners, Setting } from "../contract/computer.ts";
+import type { Computer, Manners, Setting } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import { AUTO, LOCAL, type Login } from "../contract/hosted.ts";
 import type { CodeParams } from "../contract/interpreter.ts";
@@ -20,24 +20,19 @@ import type {
   UpdateExtras,
   UpdateRequest,
 } from "../contract/sandboxes.ts";
-import type { SecretList, SecretRequest } from "../contract/secrets.ts";
 import type { DiskUsage } from "../contract/space.ts";
-import type { SnapshotInfo, SnapshotList, StateAction } from "../contract/state.ts";
+import type { StateAction } from "../contract/state.ts";
 import { noteRequest } from "../contract/telemetry.ts";
 import { toCents } from "../contract/units.ts";
 import {
   type ConnectionQuery,
   listConnections,
   listSandboxes,
-  listSnapshots,
   liveSandboxIds,
   type SandboxQuery,
-  type SnapshotQuery,
   Turns,
 } from "../sandboxes/index.ts";
-import { listSecrets } from "../secrets/vault.ts";
 import { purchaseCall, routedCreate } from "./actions.ts";
-import { exportCall, type ImportRequest, importCall, type Sender } from "./backups.ts";
 import { Books } from "./books.ts";
 import {
   closeCall,
@@ -69,7 +64,7 @@ import { asCorralError, type Call, keepPace, type Plan, perform, requireActive, 
 import { whileAwake } from "./pausing.ts";
 import { PaymentDesk } from "./payments/desk.ts";
 import { hasNeverPaid } from "./payments/payers.ts";
-import { permits, widerThanKey } from "./policy.ts";
+import { widerThanKey } from "./policy.ts";
 import { Porters } from "./porters.ts";
 import { Previews } from "./previews.ts";
 import { FREE, type Price } from "./price.ts";
@@ -77,10 +72,10 @@ import { reconcile } from "./reconciliation.ts";
 import { Relay } from "./relay.ts";
 import { applyRetention } from "./retention.ts";
 import { runTimers } from "./schedule.ts";
-import { removeSecretCall, setSecretCall } from "./secrets.ts";
+import { SecretCalls } from "./secrets.ts";
 import { listServices } from "./services.ts";
 import { SignIns } from "./sign-ins.ts";
-import { describeSnapshot, ownSnapshot, planDeletion } from "./snapshots.ts";
+import { SnapshotCalls } from "./snapshot-calls.ts";
 import { diskUsage, pruneAssets } from "./space.ts";
 import { stateCall } from "./state-calls.ts";
 import { Builds } from "./templates/builds.ts";
@@ -129,7 +124,9 @@ export class Gateway {
   readonly relay: Relay;
   readonly templates: Templates;
   readonly metrics: Metrics;
+  readonly secrets: SecretCalls;
   readonly signIns: SignIns;
+  readonly snapshots: SnapshotCalls;
   readonly tokens: Tokens;
   readonly volumes: Volumes;
   readonly #context: Context;
@@ -160,7 +157,9 @@ export class Gateway {
     this.relay = new Relay(options.store.peers, options.log);
     this.templates = new Templates(this.#context);
     this.metrics = new Metrics(this.#context);
+    this.secrets = new SecretCalls(this.#context);
     this.signIns = new SignIns(this.#context);
+    this.snapshots = new SnapshotCalls(this.#context);
     this.tokens = new Tokens(this.#context);
     this.previews = new Previews(this.#context, this.tokens);
     this.volumes = new Volumes(this.#context, this.operate.bind(this));
@@ -229,35 +228,6 @@ export class Gateway {
   /** `params` must have passed the action's schema in STATE_REQUESTS. */
   changeState(request: Request, action: StateAction, sandboxId: string, params: object) {
     return perform(this.#context, stateCall(this.#context, request, action, sandboxId, params));
-  }
-
-  async snapshots(key: Key, query: SnapshotQuery & Scope): Promise<SnapshotList> {
-    await keepPace(this.#context, key);
-    const { db } = this.#context.store;
-    const found = await listSnapshots(db, await scopeOf(this.#context, key, query), {
-      ...query,
-      limit: query.limit + 1,
-    });
-    const [page, next_cursor] = pageOf(found, query.limit, (snapshot) => snapshot.id);
-    return { snapshots: await Promise.all(page.map((snapshot) => describeSnapshot(db, snapshot))), next_cursor };
-  }
-
-  async snapshot(key: Key, reference: string): Promise<SnapshotInfo> {
-    await keepPace(this.#context, key);
-    return describeSnapshot(this.#context.store.db, await ownSnapshot(this.#context, key, reference));
-  }
-
-  deleteSnapshot(caller: Key, reference: string) {
-    const plan = async () => planDeletion(this.#context, await ownSnapshot(this.#context, caller, reference));
-    return perform(this.#context, { caller, action: "snapshot-delete", sandboxId: undefined, terms: {}, plan });
-  }
-
-  exportSnapshot(caller: Key, reference: string, send: Sender) {
-    return perform(this.#context, exportCall(this.#context, caller, reference, send));
-  }
-
-  importSnapshot(caller: Key, request: ImportRequest, backup: Bytes) {
-    return perform(this.#context, importCall(this.#context, caller, request, backup));
   }
 
   overview(key: Key, scope: Scope) {
@@ -334,21 +304,6 @@ export class Gateway {
     const found = await listConnections(this.#context.store.db, sandboxId, { ...query, limit: query.limit + 1 });
     const [connections, next_cursor] = pageOf(found, query.limit, (connection) => connection.connection_id);
     return { connections, next_cursor };
-  }
-
-  async secrets(key: Key): Promise<SecretList> {
-    await keepPace(this.#context, key);
-    return {
-      secrets: (await listSecrets(this.#context.store.db)).filter(({ name }) => permits(key.policy.secrets, name)),
-    };
-  }
-
-  setSecret(key: Key, name: string, request: SecretRequest) {
-    return perform(this.#context, setSecretCall(this.#context, key, name, request));
-  }
-
-  removeSecret(key: Key, name: string) {
-    return perform(this.#context, removeSecretCall(this.#context, key, name));
   }
 
   /** Outside the key's rate, so that a caller who is refused can always learn why. */

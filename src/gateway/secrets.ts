@@ -1,13 +1,14 @@
 import type { Db, Key } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { Grant } from "../contract/network.ts";
-import type { SecretInfo, SecretRequest } from "../contract/secrets.ts";
+import type { SecretInfo, SecretList, SecretRequest } from "../contract/secrets.ts";
 import { sandboxesWithSecrets, secretsOf } from "../sandboxes/index.ts";
-import { findSecrets, noSuchSecret, removeSecret } from "../secrets/vault.ts";
+import { findSecrets, listSecrets, noSuchSecret, removeSecret } from "../secrets/vault.ts";
 import type { Context } from "./context.ts";
 import { applyEgress } from "./egress.ts";
 import { requireOwner } from "./lookup.ts";
-import type { Call } from "./path.ts";
+import { type Call, keepPace, perform } from "./path.ts";
+import { permits } from "./policy.ts";
 import { FREE } from "./price.ts";
 
 /** The secrets named, or a refusal that names the first one that cannot be given. */
@@ -48,8 +49,29 @@ function secretCall(
   return { caller: key, action, sandboxId: undefined, terms: {}, plan };
 }
 
-export const setSecretCall = (context: Context, key: Key, name: string, request: SecretRequest) =>
-  secretCall(context, key, ["secret-set", name], (tx) => context.vault.store(tx, name, request, context.nowMs()));
+/** The calls on the owner's secrets. */
+export class SecretCalls {
+  readonly #context: Context;
 
-export const removeSecretCall = (context: Context, key: Key, name: string) =>
-  secretCall(context, key, ["secret-remove", name], (tx) => removeSecret(tx, name));
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  /** Those that the key may use. */
+  async list(key: Key): Promise<SecretList> {
+    await keepPace(this.#context, key);
+    const all = await listSecrets(this.#context.store.db);
+    return { secrets: all.filter(({ name }) => permits(key.policy.secrets, name)) };
+  }
+
+  set(key: Key, name: string, request: SecretRequest) {
+    const context = this.#context;
+    const store = (tx: Db) => context.vault.store(tx, name, request, context.nowMs());
+    return perform(context, secretCall(context, key, ["secret-set", name], store));
+  }
+
+  remove(key: Key, name: string) {
+    const remove = (tx: Db) => removeSecret(tx, name);
+    return perform(this.#context, secretCall(this.#context, key, ["secret-remove", name], remove));
+  }
+}

@@ -219,7 +219,7 @@ test("the command that a refusal offers for a secret keeps the key's other secre
 
 test("narrowing a key reaches the gates of its running sandboxes", async () => {
   await using model = await modelledGateway({ policy: { secrets: ["TOKEN"] } });
-  await model.gateway.setSecret(model.owner, "TOKEN", { value: "the-value", hosts: ["a.test"] });
+  await model.gateway.secrets.set(model.owner, "TOKEN", { value: "the-value", hosts: ["a.test"] });
   const { id } = await session(model, { network: { allow: ["*.a.test"] }, secrets: ["TOKEN"] });
   const egress = () => model.provider.boxes.get(id).egress;
   expect(egress()).toMatchObject({ network: { allow: ["*.a.test"] }, grants: [{ name: "TOKEN" }] });

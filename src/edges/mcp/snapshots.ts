@@ -14,8 +14,8 @@ export async function snapshots(caller: Caller, args: ToolArguments<"snapshots">
     throw new CorralError("invalid_request", `The action ${action} needs ${name}.`);
   }
   if (action === "list")
-    return { data: { snapshots: (await gateway.snapshots(key, { sandbox_id, limit: LISTED })).snapshots } };
-  if (action === "delete") return gateway.deleteSnapshot(key, given("snapshot"));
+    return { data: { snapshots: (await gateway.snapshots.list(key, { sandbox_id, limit: LISTED })).snapshots } };
+  if (action === "delete") return gateway.snapshots.remove(key, given("snapshot"));
   const request = requestOf(caller);
   if (action === "take")
     return gateway.changeState(request, "snapshot", given("sandbox_id"), { name: snapshot, files_only });

@@ -13,7 +13,7 @@ export const backupRoutes = [
     path: "/snapshots/{snapshot}/export",
     summary: "Download a snapshot as a backup. If that fails midway, the connection is cut",
     reply: { bytes: BACKUP_TYPE },
-    handle: ({ gateway, key, snapshot, sendBytes }) => gateway.exportSnapshot(key, snapshot, sendBytes),
+    handle: ({ gateway, key, snapshot, sendBytes }) => gateway.snapshots.export(key, snapshot, sendBytes),
   }),
   route({
     id: "importSnapshot",
@@ -27,6 +27,6 @@ export const backupRoutes = [
     }),
     upload: BACKUP_TYPE,
     reply: receiptOf(ImportedSnapshot),
-    handle: ({ gateway, key, query, upload }) => gateway.importSnapshot(key, query, upload),
+    handle: ({ gateway, key, query, upload }) => gateway.snapshots.import(key, query, upload),
   }),
 ];

@@ -11,7 +11,7 @@ export const secretRoutes = [
     path: "/secrets",
     summary: "List the names and hosts of the secrets that this key may use",
     reply: SecretList,
-    handle: ({ gateway, key }) => gateway.secrets(key),
+    handle: ({ gateway, key }) => gateway.secrets.list(key),
   }),
   route({
     id: "setSecret",
@@ -20,7 +20,7 @@ export const secretRoutes = [
     summary: "Store or rotate a secret (owner only)",
     body: SecretRequest,
     reply: receiptOf(SecretInfo),
-    handle: ({ gateway, key, secretName, body }) => gateway.setSecret(key, secretName, body),
+    handle: ({ gateway, key, secretName, body }) => gateway.secrets.set(key, secretName, body),
   }),
   route({
     id: "removeSecret",
@@ -28,6 +28,6 @@ export const secretRoutes = [
     path: SECRET,
     summary: "Remove a secret, from running sandboxes too (owner only)",
     reply: receiptOf(SecretInfo),
-    handle: ({ gateway, key, secretName }) => gateway.removeSecret(key, secretName),
+    handle: ({ gateway, key, secretName }) => gateway.secrets.remove(key, secretName),
   }),
 ];

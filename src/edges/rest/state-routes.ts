@@ -45,7 +45,7 @@ export const stateRoutes = [
     summary: "List this key's snapshots, newest first",
     query: z.strictObject({ sandbox_id: sandboxId.optional(), ...scope, ...paging }),
     reply: SnapshotList,
-    handle: ({ gateway, key, query }) => gateway.snapshots(key, query),
+    handle: ({ gateway, key, query }) => gateway.snapshots.list(key, query),
   }),
   route({
     id: "getSnapshot",
@@ -53,7 +53,7 @@ export const stateRoutes = [
     path: SNAPSHOT,
     summary: "Describe a snapshot, by its id or name",
     reply: SnapshotInfo,
-    handle: ({ gateway, key, snapshot }) => gateway.snapshot(key, snapshot),
+    handle: ({ gateway, key, snapshot }) => gateway.snapshots.get(key, snapshot),
   }),
   route({
     id: "deleteSnapshot",
@@ -61,6 +61,6 @@ export const stateRoutes = [
     path: SNAPSHOT,
     summary: "Delete a snapshot. Its receipt is for all its storage",
     reply: receiptOf(SnapshotInfo),
-    handle: ({ gateway, key, snapshot }) => gateway.deleteSnapshot(key, snapshot),
+    handle: ({ gateway, key, snapshot }) => gateway.snapshots.remove(key, snapshot),
   }),
 ];

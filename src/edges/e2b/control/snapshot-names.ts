@@ -19,7 +19,7 @@ export function describeSnapshot({ key }: Call, { snapshot_id, name, key_name }:
 export async function findSnapshot({ gateway, key }: Call, reference: string): Promise<SnapshotInfo | undefined> {
   const { data: name } = snapshotRef.safeParse(toCorralName(reference));
   if (name === undefined) return undefined;
-  return gateway.snapshot(key, name).catch((error: unknown) => {
+  return gateway.snapshots.get(key, name).catch((error: unknown) => {
     if (hasCode(error, "snapshot_not_found")) return undefined;
     throw error;
   });

@@ -38,7 +38,7 @@ export const snapshotRoutes = [
     query: z.strictObject({ ...paging, sandboxID: z.string().optional(), name: z.string().optional() }),
     async handle(call) {
       const { limit, nextToken: cursor, sandboxID: sandbox_id, name } = call.query;
-      const { snapshots } = await call.gateway.snapshots(call.key, {
+      const { snapshots } = await call.gateway.snapshots.list(call.key, {
         cursor,
         sandbox_id,
         limit: name ? MOST_SNAPSHOTS : limit + 1,
@@ -56,7 +56,7 @@ export const snapshotRoutes = [
     paths: ["/templates/:id"],
     async handle(call) {
       const snapshot = await findSnapshot(call, call.id);
-      if (snapshot) await call.gateway.deleteSnapshot(call.key, snapshot.snapshot_id);
+      if (snapshot) await call.gateway.snapshots.remove(call.key, snapshot.snapshot_id);
       else await call.gateway.templates.remove(call.key, call.id);
       return NO_CONTENT;
     },
