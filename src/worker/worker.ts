@@ -1,5 +1,5 @@
 import { createHash, randomBytes } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, realpathSync, renameSync } from "node:fs";
+import { existsSync, realpathSync, renameSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import type {
@@ -25,9 +25,8 @@ import { rehome } from "./backup/rehome.ts";
 import { Staging } from "./backup/staging.ts";
 import { Box, type BoxSpec } from "./box.ts";
 import { findShortage, guardHostDisk, requireDisk } from "./capacity.ts";
-import { Cgroup } from "./cgroup.ts";
 import { refusalOver, takeDelegation } from "./cgroup-delegation.ts";
-import { type CgroupPaths, childOf, findCgroupParent, foldersOf } from "./cgroup-layout.ts";
+import { type CgroupPaths, childOf, findCgroupParent } from "./cgroup-layout.ts";
 import { FairQueue, shareCpu } from "./fairness.ts";
 import { removeWithDisk } from "./folder-disk.ts";
 import { IMAGE_VARIABLES } from "./guest/commands.ts";
@@ -36,6 +35,7 @@ import { Contexts } from "./layers/contexts.ts";
 import { bottomOf, stacksOf } from "./layers/stack.ts";
 import { Layers } from "./layers/store.ts";
 import { Pool } from "./pool.ts";
+import { recoverBoxes, removeStrayGroups } from "./recovery.ts";
 import { Runtimes } from "./runtimes/index.ts";
 import type { BoxSettings, WorkerSettings } from "./settings.ts";
 import { Collector } from "./space/collector.ts";
@@ -417,26 +417,11 @@ export class Worker {
   }
 
   async #recover(): Promise<void> {
-    const recoverAll = (parent: string, keep: (name: string, box: Box) => void) => {
-      mkdirSync(parent, { recursive: true, mode: 0o700 });
-      return this.#boots.all.map(readdirSync(parent), async (name) => {
-        rehome(join(parent, name), this.#cgroups);
-        const box = await Box.recover(this.#settings, join(parent, name), this.#cgroups);
-        if (box) keep(name, box);
-        // Without a record nothing had been acquired yet, or all of it had been given back.
-        else await removeWithDisk(join(parent, name));
-      });
-    };
-    await recoverAll(this.#claimedDir, (id, box) => this.#boxes.set(id, box));
-    await recoverAll(this.#unclaimedDir, (_name, box) => this.#tearDown(box));
+    const takeOver = (parent: string, keep: (name: string, box: Box) => void) =>
+      recoverBoxes(this.#settings, parent, this.#cgroups, this.#boots, keep);
+    await takeOver(this.#claimedDir, (id, box) => this.#boxes.set(id, box));
+    await takeOver(this.#unclaimedDir, (_name, box) => this.#tearDown(box));
     await Promise.all(this.#teardowns.keys());
-
-    // Groups whose folder someone deleted from under them.
-    const known = new Set([...this.#boxes.values()].map((box) => box.name));
-    const groups = foldersOf(this.#cgroups)
-      .filter((folder) => existsSync(folder))
-      .flatMap((folder) => readdirSync(folder, { withFileTypes: true }))
-      .filter((entry) => entry.isDirectory() && !known.has(entry.name));
-    for (const { name } of groups) await new Cgroup(childOf(this.#cgroups, name)).remove();
+    await removeStrayGroups(this.#cgroups, [...this.#boxes.values()]);
   }
 }
