@@ -3,7 +3,7 @@ import { mkdirSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Computer, Condition, Meter, Shape } from "../contract/computer.ts";
 import { CorralError, messageOf } from "../contract/errors.ts";
-import type { Egress, Network } from "../contract/network.ts";
+import type { Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
 import type { Gate } from "../gate/gate.ts";
 import { Activity } from "./activity.ts";
@@ -12,7 +12,7 @@ import { Cgroup, withoutNeedlessCpuset } from "./cgroup.ts";
 import { type CgroupPaths, childOf } from "./cgroup-layout.ts";
 import { diskOf } from "./disk.ts";
 import type { Awake } from "./guest/access.ts";
-import { configureClients, presetsToConfigure } from "./guest/clients.ts";
+import { PackageClients } from "./guest/clients.ts";
 import { GuestCommands, listProcesses } from "./guest/commands.ts";
 import { GuestFiles } from "./guest/files.ts";
 import { GuestPorts } from "./guest/ports.ts";
@@ -66,9 +66,8 @@ export class Box {
   saveFailedAtMs = 0;
   readonly #settings: BoxSettings;
   readonly #activity = new Activity();
+  readonly #clients: PackageClients;
   #gate: Gate | undefined;
-  #network: Network = "none";
-  #configuring: Promise<void> | undefined;
   /** Undefined until it is claimed. */
   #leaseUntilMs: number | undefined;
   #isIdle = false;
@@ -91,13 +90,15 @@ export class Box {
       onChange: () => this.#enforce(),
       isPaused: () => this.#refusal !== undefined,
     });
-    const wakeForCommand = () => this.#configureClients().then(() => this.#wake());
+    const files = new GuestFiles(() => this.#wake());
+    this.#clients = new PackageClients(settings, this.body, files);
+    const wakeForCommand = () => this.#clients.configure().then(() => this.#wake());
     const commands = new GuestCommands(wakeForCommand, record.shape.memoryMib, () =>
       settings.defaultsOf(this.body.record.imageDir),
     );
     const services = new Supervisor({
       // Looking after services is not activity, or none could let its sandbox sleep.
-      commands: commands.through(() => this.#configureClients().then(() => this.#wake({ isQuiet: true }))),
+      commands: commands.through(() => this.#clients.configure().then(() => this.#wake({ isQuiet: true }))),
       services: () => record.services,
       save: () => this.body.change({}),
       mayRun: () => Date.now() < (this.#leaseUntilMs ?? 0) && !this.body.isBusy,
@@ -109,7 +110,7 @@ export class Box {
       services: () => record.services,
       variables: () => commands.variables,
     });
-    this.computer = { commands, interpreter, services, ports, files: new GuestFiles(() => this.#wake()) };
+    this.computer = { commands, interpreter, services, ports, files };
   }
 
   /** Boots a new, unclaimed sandbox in `dir`. A failure leaves nothing. */
@@ -237,7 +238,7 @@ export class Box {
 
   setEgress(egress: Egress): void {
     this.#gate?.apply(egress);
-    this.#network = egress.network;
+    this.#clients.network = egress.network;
     const isShut = egress.network === "none" && egress.grants.length === 0;
     this.computer.commands.variables = isShut ? {} : TRUST_VARIABLES;
   }
@@ -313,22 +314,6 @@ export class Box {
     const { dir, run } = this.body;
     this.#gate = this.#settings.gates.open(basename(dir), dir);
     if (run) run.gate = this.#gate;
-  }
-
-  /** Waits for a command, since a network can change while its sandbox is paused. A failure is tried again. */
-  async #configureClients(): Promise<void> {
-    const { clientFiles, defaultsOf, log } = this.#settings;
-    const { record } = this.body;
-    const presets = presetsToConfigure(this.#network, clientFiles, record.configured);
-    if (presets.length === 0) return;
-    const system = { clientFiles, imageDir: record.imageDir, isForeign: defaultsOf(record.imageDir) !== undefined };
-    this.#configuring ??= configureClients(this.computer.files, system, presets)
-      .then(() => this.body.change({ configured: [...record.configured, ...presets] }))
-      .catch((err: unknown) => log.warn({ err, box: this.name }, "cannot configure a sandbox's package clients"))
-      .finally(() => {
-        this.#configuring = undefined;
-      });
-    await this.#configuring;
   }
 
   #attend(run: Run): void {
