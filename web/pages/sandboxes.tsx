@@ -29,10 +29,10 @@ async function fetchSandboxes(state: "live" | "all", signal: AbortSignal): Promi
 }
 
 function matches(sandbox: SandboxInfo, view: string, search: string): boolean {
-  const { sandbox_id, key_name, template, service, state } = sandbox;
+  const { sandbox_id, key_name, template, service, node, state } = sandbox;
   if (view === "running" ? state !== "running" : view === "paused" && state !== "paused" && state !== "stopped")
     return false;
-  return [sandbox_id, key_name, template, service, labelsOf(sandbox)]
+  return [sandbox_id, key_name, template, service, node, labelsOf(sandbox)]
     .join(" ")
     .toLowerCase()
     .includes(search.trim().toLowerCase());

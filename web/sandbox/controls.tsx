@@ -18,9 +18,15 @@ const TONES: Record<SandboxInfo["state"], Tone> = {
   ended: "plain",
 };
 
+/** Pauses that nobody asked for, and that any call ends or waits out. */
+const SLEEPS: Record<string, string> = { idle: "asleep", moving: "moving" };
+
+export const takesCalls = ({ state, state_reason }: SandboxInfo) =>
+  state === "running" || (state_reason ?? "") in SLEEPS;
+
 export function StateBadge({ state, state_reason: reason }: SandboxInfo) {
   const isTelling = reason && !["requested", "terminated", "stopped"].includes(reason);
-  const words = reason === "idle" ? "asleep" : isTelling ? `${state}: ${reason.replaceAll("_", " ")}` : state;
+  const words = isTelling ? (SLEEPS[reason] ?? `${state}: ${reason.replaceAll("_", " ")}`) : state;
   return <Badge tone={TONES[state]}>{words}</Badge>;
 }
 
@@ -69,7 +75,7 @@ export function Controls(sandbox: SandboxInfo) {
     <div className="actions">
       {billing === "session" && (
         <>
-          {state === "running" || state_reason === "idle" ? (
+          {takesCalls(sandbox) ? (
             <Act label="Pause" subject={id} act={() => hangUp(id).then(() => post("pause"))} />
           ) : state_reason === "budget" ? (
             <Ask
@@ -115,6 +121,11 @@ export function NewSandbox() {
   );
 }
 
+function placeOf({ service, node }: SandboxInfo): string {
+  if (node) return ` on ${node}`;
+  return service === "local" ? "" : ` at ${service}`;
+}
+
 export const COLUMNS = {
   id: {
     title: "Sandbox",
@@ -130,7 +141,7 @@ export const COLUMNS = {
   shape: {
     title: "Shape",
     kind: "detail",
-    cell: (sandbox) => `${shape(sandbox)}${sandbox.service === "local" ? "" : ` at ${sandbox.service}`}`,
+    cell: (sandbox) => `${shape(sandbox)}${placeOf(sandbox)}`,
   },
   age: {
     title: "Age",

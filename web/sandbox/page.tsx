@@ -5,7 +5,7 @@ import { MIB } from "../../src/contract/units.ts";
 import { LIVE_MS, useGet } from "../api.ts";
 import { bytes, money, shape, time } from "../format.ts";
 import { Empty, Loaded, Loading, Page } from "../parts/layout.tsx";
-import { Age, Controls, labelsOf, StateBadge } from "./controls.tsx";
+import { Age, Controls, labelsOf, StateBadge, takesCalls } from "./controls.tsx";
 import { Files } from "./files.tsx";
 import { Timeline } from "./timeline.tsx";
 import { Usage } from "./usage.tsx";
@@ -23,6 +23,7 @@ function Facts(sandbox: SandboxInfo) {
     [ended_at ? "Ended" : "Expires"]: time(ended_at ?? sandbox.expires_at),
     Shape: `${shape(sandbox)}, ${bytes(sandbox.disk_mib * MIB)} disk`,
     Template: `${sandbox.template} on ${sandbox.service}, ${sandbox.isolation}`,
+    ...(sandbox.node && { Node: sandbox.node }),
     Network: typeof network === "string" ? network : (network.allow?.join(", ") ?? "public"),
   };
   return (
@@ -38,11 +39,11 @@ function Facts(sandbox: SandboxInfo) {
 }
 
 function Tab({ tab, sandbox }: { tab: string; sandbox: SandboxInfo }) {
-  const { sandbox_id: id, state, state_reason } = sandbox;
+  const { sandbox_id: id, state } = sandbox;
   if (tab === "usage") return <Usage {...sandbox} />;
   if (tab !== "terminal" && tab !== "files") return <Timeline {...sandbox} />;
   if (state === "ended") return <Empty>It has ended, and its files and processes are gone. Its timeline stays.</Empty>;
-  if (state !== "running" && state_reason !== "idle") return <Empty>It is not running. Resume it to go inside.</Empty>;
+  if (!takesCalls(sandbox)) return <Empty>It is not running. Resume it to go inside.</Empty>;
   if (tab === "files") return <Files id={id} />;
   return (
     <Suspense fallback={<Loading />}>
