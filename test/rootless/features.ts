@@ -63,7 +63,10 @@ export function features(server: TestServer) {
     const { images } = new Corral({ url: server.url, apiKey: server.key });
     const load = async (uid) =>
       images.load(await (await makeImage([[{ name: "file", uid, gid: uid }]])).dockerArchive("example.com/own:1"));
-    await expect(load(70_000)).rejects.toMatchObject({ code: "image_invalid", message: /up to 65536/ });
+    await expect(load(70_000)).rejects.toMatchObject({
+      code: "image_invalid",
+      message: expect.stringContaining("up to 65536"),
+    });
     const box = await api.sandbox({ image: (await load(1000)).name });
     expect(await box.sh("[[ -O /file ]] && echo mine")).toBe("mine");
   });
