@@ -170,6 +170,10 @@ class Sandbox:
         reply = self._post("resume", lifetime_ms=lifetime_ms, max_cost_cents=max_cost_cents, restore=restore)
         return record(SandboxInfo, reply["data"])
 
+    def update_image(self) -> SandboxInfo:
+        """Resets its system to the template's current image. The home is kept, and its processes end."""
+        return record(SandboxInfo, self._post("update-image")["data"])
+
     def snapshot(
         self, name: str | None = None, *, files_only: bool | None = None, retention_ms: int | None = None
     ) -> SnapshotInfo:

@@ -72,6 +72,13 @@ class SandboxInfo:
     """In a cluster, the node that has it."""
     saved_at: str | None = None
     """In a cluster, its last save in the bucket, to which a restore goes back."""
+    memory: str | None = None
+    """`resident`, `on_disk` or `none`. Only memory that is on the disk survives a reboot."""
+    save_failure: str | None = None
+    """Why it is paused and still resident, if saving it has failed."""
+    crashes: int = 0
+    """How often it died and lost its processes and `/tmp`. Its files are kept."""
+    last_crash: str | None = None
 
 
 @dataclass(frozen=True)
