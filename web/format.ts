@@ -1,6 +1,5 @@
-import { DAY_MS, HOUR_MS, KIB, MIB } from "../src/contract/units.ts";
+import { DAY_MS, HOUR_MS, KIB, MIB, MINUTE_MS } from "../src/contract/units.ts";
 
-const MINUTE_MS = 60_000;
 const twoPlaces = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
 const small = new Intl.NumberFormat("en", { maximumFractionDigits: 4 });
 const moment = new Intl.DateTimeFormat(undefined, {

@@ -1,7 +1,7 @@
 import type { Key } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
+import { MINUTE_MS } from "../contract/units.ts";
 
-const MINUTE_MS = 60_000;
 const RECORD_EVERY_MS = 1000;
 
 /** Each key's request rate on this server: a minute's worth at once, refilled evenly. */

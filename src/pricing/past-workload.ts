@@ -1,10 +1,8 @@
 /** A month's work, from the sandboxes that ran in it. */
 import type { Shape } from "../contract/computer.ts";
 import { parseGpu } from "../contract/gpus.ts";
-import { HOUR_MS, KIB } from "../contract/units.ts";
+import { HOUR_MS, KIB, MINUTE_MS } from "../contract/units.ts";
 import type { Load, Workload } from "./workload.ts";
-
-const MINUTE_MS = 60_000;
 
 export interface PastRun extends Pick<Shape, "vcpus" | "memoryMib" | "diskMib"> {
   gpu?: string | undefined;

@@ -7,7 +7,7 @@ import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import type { Shape } from "../../../contract/computer.ts";
 import type { HostedNetwork } from "../../../contract/hosted.ts";
-import { DAY_MS, KIB } from "../../../contract/units.ts";
+import { DAY_MS, KIB, MINUTE_MS } from "../../../contract/units.ts";
 import { quote } from "../guest/shell.ts";
 import { type Account, type Adapter, kindOf, MAX_REPLY_BYTES, RemoteError, type Vendor } from "../vendor.ts";
 import { leastOf, url, waitUntil } from "./shared.ts";
@@ -23,7 +23,6 @@ type Settings = z.infer<typeof Settings>;
 const GPUS: GpuType[] = ["H100", "H200", "B200", "B300", "RTX-PRO-6000", "RTX-4090", "RTX-5090", "MI355X"];
 /** With a GPU. An account has lower limits of its own, beyond which Daytona refuses. */
 const LARGEST = { vcpus: 16, memoryMib: 192 * KIB, diskMib: 512 * KIB };
-const MINUTE_MS = 60_000;
 /** For a request to arrive. */
 const SLACK_MS = 2000;
 const FAILED: (SandboxState | undefined)[] = ["error", "build_failed", "destroying", "destroyed"];
