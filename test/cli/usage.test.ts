@@ -21,20 +21,23 @@ test("--version and --help", async () => {
   expect(await corral(["exec", "abc", "--help"])).toMatchObject({ code: 0, stdout: expect.stringMatching(/--detach/) });
 });
 
-test("the manual has every command and flag", async () => {
-  const corral = await cliWithNoServer();
+test("the manual has every command and flag", () => {
   const manual = readFileSync(join(ROOT, "docs/cli.md"), "utf8");
-  const names = (await corral(["--help"])).stdout.match(/(?<=^ {2})(?!corral |help )[a-z]+(?= )/gm) ?? [];
-  expect(names).toContain("run");
-  const { commands } = buildProgram({ exitCode: 0, wantsJson: () => false });
-  for (const name of names) {
-    expect(manual).toContain(`corral ${name}`);
-    let help = "";
-    const command = commands.find((each) => each.name() === name);
-    command.configureOutput({ writeOut: (text) => (help += text) }).outputHelp();
-    expect(help).toContain("--help");
-    for (const flag of help.match(/--[a-z-]+/g)) expect(manual).toContain(flag);
-  }
+  const isNamed = (word) => new RegExp(`${word}(?![\\w-])`).test(manual);
+  const wordsUnder = (command, prefix) =>
+    command
+      .createHelp()
+      .visibleCommands(command)
+      .filter((each) => each.name() !== "help")
+      .flatMap((each) => [
+        prefix + each.name(),
+        ...each.options.flatMap(({ long, hidden }) => (hidden ? [] : long)),
+        // A row may name a group once, and then its commands alone.
+        ...wordsUnder(each, `(${each.name()} |\`)`),
+      ]);
+  const words = wordsUnder(buildProgram({ exitCode: 0, wantsJson: () => false }), "corral ");
+  expect(words).toEqual(expect.arrayContaining(["corral run", "corral update-image", "--size-mib"]));
+  expect(words.filter((word) => !isNamed(word))).toEqual([]);
 });
 
 test.each([
