@@ -205,10 +205,12 @@ test("one call too large for a budget does not silence the thresholds that spend
   ]);
 });
 
-test("ending twice is not refused by a key's policy", async () => {
+test("pausing and ending are not refused by a key's policy", async () => {
   await using model = await modelledGateway();
   const { id } = await session(model);
   await model.changeKey({ services: [] });
+  await model.gateway.changeState(model.request(), "pause", id, {});
+  expect(await model.gateway.info(model.key, id)).toMatchObject({ state: "paused", state_reason: "requested" });
   for (const _ of [1, 2]) expect((await model.gateway.close(model.request(), id)).data.state).toBe("ended");
 });
 
