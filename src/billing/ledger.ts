@@ -18,7 +18,7 @@ import {
 } from "./budgets.ts";
 import { readKey } from "./keys.ts";
 
-export const FUNDING_ACCOUNT = "funding";
+const FUNDING_ACCOUNT = "funding";
 
 /** A hold is named by its sandbox and what it is for, so it cannot be placed twice. */
 export type HoldName = Omit<OpenHoldRow, "id">;

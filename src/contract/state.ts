@@ -11,7 +11,7 @@ export const PauseRequest = z.strictObject({
 });
 export type PauseRequest = z.infer<typeof PauseRequest>;
 
-export const StopRequest = PauseRequest.pick({ retention_ms: true });
+const StopRequest = PauseRequest.pick({ retention_ms: true });
 
 export const ResumeRequest = z.strictObject({
   lifetime_ms: durationMs.optional().describe("From now. By default what it had left."),

@@ -44,7 +44,7 @@ export function splitRef(reference: string): { name: string; tag: string | undef
   return { name, tag };
 }
 
-export const fileOwner = z.string().regex(/^\w[\w.-]{0,31}(:\w[\w.-]{0,31})?$/, "must be USER or USER:GROUP");
+const fileOwner = z.string().regex(/^\w[\w.-]{0,31}(:\w[\w.-]{0,31})?$/, "must be USER or USER:GROUP");
 
 export const Step = z
   .discriminatedUnion("type", [

@@ -11,7 +11,7 @@ interface Placed {
 }
 
 /** Undefined at a hosted provider. */
-export const tierOf = (context: Context, { service, isolation }: Placed): Tier | undefined =>
+const tierOf = (context: Context, { service, isolation }: Placed): Tier | undefined =>
   serviceOf(context, service).provider.capabilities.tiers?.[isolation];
 
 function cannot({ isolation }: Placed, doing: string, instead: string): CorralError {

@@ -38,10 +38,6 @@ export async function deletePayment(db: Db, id: string): Promise<void> {
   await db.deleteFrom("payments").where("id", "=", id).execute();
 }
 
-export function readPayment(db: Db, id: string): Promise<PaymentRecord> {
-  return db.selectFrom("payments").selectAll().where("id", "=", id).executeTakeFirstOrThrow();
-}
-
 /** Those whose end is not yet certain. */
 export function paymentsDue(db: Db, nowMs: number, limit: number): Promise<PaymentRecord[]> {
   const due = db.selectFrom("payments").selectAll().where("check_at_ms", "<=", nowMs);

@@ -14,7 +14,7 @@ import { Guest } from "./guest.ts";
 
 export const TOKEN = "e2b_0123456789abcdef0123456789abcdef01234567";
 /** Small, so that every list has several pages. */
-export const PAGE_SIZE = 2;
+const PAGE_SIZE = 2;
 
 /** What a stand-in turns into its own kind of failure. `drop` closes the socket with no reply. */
 export class Fault extends Error {

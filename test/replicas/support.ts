@@ -13,14 +13,14 @@ import { startPostgres } from "../support/postgres.ts";
 import { startBucket } from "../support/s3.ts";
 import { TestServer, until } from "../support/server.ts";
 
-export const CORRAL = fileURLToPath(new URL("../../bin/corral", import.meta.url));
+const CORRAL = fileURLToPath(new URL("../../bin/corral", import.meta.url));
 const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^CORRAL_(?!ASSETS)/.test(name)));
 
 export const corral = (args: string[], env = {}) =>
   String(execFileSync(process.execPath, [CORRAL, ...args], { env: { ...inherited, ...env }, stdio: "pipe" }));
 
 /** Replicas reach it through a relay, which can swallow all that passes, as a dead link does. */
-export class TestWorker {
+class TestWorker {
   readonly home = mkdtempSync(join(tmpdir(), "corral-test-"));
   log = "";
   child;

@@ -49,7 +49,7 @@ export async function queryOnce(url: string, text: string) {
 }
 
 /** Makes an empty database on the server of `url`, or a copy of the one named `template`. */
-export async function newDatabaseAt(url: string, template = "template1"): Promise<string> {
+async function newDatabaseAt(url: string, template = "template1"): Promise<string> {
   const name = `test_${randomBytes(6).toString("hex")}`;
   await queryOnce(url, `create database ${name} template ${template}`);
   return new URL(`/${name}`, url).href;

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
-export const PYTHON = fileURLToPath(new URL("../../.test-venv/bin/python", import.meta.url));
+const PYTHON = fileURLToPath(new URL("../../.test-venv/bin/python", import.meta.url));
 
 /** Returns what it printed. A failure's message has its stderr. */
 export async function python(args: string[], { env = {}, cwd = undefined, timeoutMs = 110_000 } = {}) {

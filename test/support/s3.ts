@@ -10,7 +10,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "minio";
 
 const CACHE = process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache");
-export const WEED = join(CACHE, "corral-tests/conda/seaweedfs/bin/weed");
+const WEED = join(CACHE, "corral-tests/conda/seaweedfs/bin/weed");
 const START_MS = 120_000;
 
 export interface TestBucket {

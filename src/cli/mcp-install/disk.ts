@@ -7,7 +7,7 @@ import { Unusable } from "./syntax.ts";
 
 /** Claude Code keeps its history in the same file, which can grow to tens of MiB. */
 const MAX_FILE_BYTES = 128 * MIB;
-export const PRIVATE_MODE = 0o600;
+const PRIVATE_MODE = 0o600;
 
 export interface Snapshot {
   /** With every link followed, so that a link into a dotfiles repository stays a link. */

@@ -4,7 +4,7 @@ import { CorralError, ERROR_STATUS, type ErrorCode } from "../../contract/errors
 import { parseRequest } from "../../contract/parse.ts";
 import { NoRoom } from "../../gateway/policy.ts";
 
-export const MANUAL = "Corral's docs/e2b.md";
+const MANUAL = "Corral's docs/e2b.md";
 
 /** The server has no such route or feature. No client repeats the request, or takes it for a missing thing. */
 export class NotServed extends CorralError {

@@ -28,7 +28,7 @@ const REPLACED_KEPT_MS = 30_000;
 const REMEMBERED_MS = 30 * DAY_MS;
 
 const isBilled = (build: Build) => build.version === null;
-export const holderOf = (build: Build): string => (isBilled(build) ? build.key_id : SHIPPED);
+const holderOf = (build: Build): string => (isBilled(build) ? build.key_id : SHIPPED);
 
 /** A template is billed as a session that is always paused. */
 const readingOf = (context: Context, { size_bytes }: Build) => ({

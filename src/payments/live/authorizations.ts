@@ -14,7 +14,7 @@ const SETTLE_AHEAD_MS = 20_000;
 const RETRIES = 2;
 
 const whole = z.string().regex(/^\d{1,78}$/);
-export const Authorization = z.object({
+const Authorization = z.object({
   ...{ from: address, to: address, value: whole, validAfter: whole, validBefore: whole },
   nonce: z.string().regex(/^0x[0-9a-fA-F]{64}$/),
 });

@@ -21,7 +21,7 @@ export const serverOptions = ({ secret }: RailSettings) => ({
   requiresAuth: true as const,
 });
 
-export const dollarsOf = ({ amountMicros }: Bill): string => formatUnits(BigInt(amountMicros), DECIMALS);
+const dollarsOf = ({ amountMicros }: Bill): string => formatUnits(BigInt(amountMicros), DECIMALS);
 
 export const termsOf = (bill: Bill, { validityMs }: RailSettings) => ({
   ...{ amount: dollarsOf(bill), scope: bill.scope },

@@ -43,7 +43,7 @@ export interface Product extends Ground {
 
 export const productOf = ({ product }: BuildRow): Product => JSON.parse(product ?? "null");
 
-export const selectBuilds = (db: Db) =>
+const selectBuilds = (db: Db) =>
   db
     .selectFrom("builds")
     .selectAll("builds")

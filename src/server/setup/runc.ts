@@ -8,7 +8,7 @@ import { installPackages } from "./host-packages.ts";
 import { withSetupLock } from "./lock.ts";
 import type { Report } from "./steps.ts";
 
-export async function installRunc({ assets_dir: assetsDir }: Config, report: Report): Promise<void> {
+async function installRunc({ assets_dir: assetsDir }: Config, report: Report): Promise<void> {
   await withSetupLock(report, async () => {
     if (findRunc()) return;
     report("Installing runc with apt-get, for container isolation.");

@@ -5,7 +5,7 @@ import { KIB } from "../../contract/units.ts";
 export const PROTOCOL_VERSION = 1;
 export const HEADER_BYTES = 9;
 export const CHUNK_BYTES = 128 * KIB;
-export const MAX_GUEST_PAYLOAD_BYTES = 256 * KIB;
+const MAX_GUEST_PAYLOAD_BYTES = 256 * KIB;
 
 export const Op = {
   hello: 1,

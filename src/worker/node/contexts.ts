@@ -11,7 +11,7 @@ import { LABELS } from "./depot.ts";
 import type { Library } from "./library.ts";
 import { atMostEvery, SWEEP_MS } from "./sweeper.ts";
 
-export const CONTEXTS = "contexts/";
+const CONTEXTS = "contexts/";
 
 /** A caller may choose the id. */
 const keyOf = (tenant: string, id: string) => `${CONTEXTS}${tenant}/${createHash("sha256").update(id).digest("hex")}`;

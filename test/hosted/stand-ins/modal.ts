@@ -9,7 +9,7 @@ import { type Cloud, Fault, type Machine, TOKEN } from "../cloud.ts";
 type Calls = ModalClient["cpClient"];
 type Control = { [Name in keyof Calls]?: (request: Parameters<Calls[Name]>[0]) => unknown };
 
-export const TOKEN_ID = "ak-ours";
+const TOKEN_ID = "ak-ours";
 export const MISSING_IMAGE = "registry.example.com/missing:1";
 const [SUCCESS, FAILURE, TERMINATED] = [1, 2, 3];
 const [BLOCKED, ALLOWLIST] = [2, 3];

@@ -7,7 +7,7 @@ import { type Cloud, Fault, type Machine, serveHttp } from "../cloud.ts";
 type SandboxView = Awaited<ReturnType<typeof Sandbox.list>>["sandboxes"][number];
 type SessionView = Awaited<ReturnType<Sandbox["listSessions"]>>["sessions"][number];
 
-export const ACCOUNT = { team_id: "team_ours", project_id: "prj_ours" };
+const ACCOUNT = { team_id: "team_ours", project_id: "prj_ours" };
 const LOG_LINE_CHARS = 65_536;
 
 const commonOf = ({ state, createdAtMs, vcpus = 2 }: Machine) => ({

@@ -32,7 +32,7 @@ export const Transforms = z
   );
 export type Transforms = z.infer<typeof Transforms>;
 
-export const partsOf = (text: string): HeaderPart[] =>
+const partsOf = (text: string): HeaderPart[] =>
   text
     .split(REFERENCE)
     .map((piece, at) => (at % 2 ? { secret: parse(keySecretName, piece, "a rule's secret") } : piece));

@@ -36,7 +36,7 @@ must() { said=$("$@" 2>&1) || reply failed $(printf %s "$said" | head -c 500 | p
 describe='for p; do printf "%s\\0%s\\0%s\\0" "$(stat -c "%f %s %u %g %Y" "$p")" "$p" "$(readlink "$p")"; done'
 entry() { must stat "$1"; reply ok $(sh -c "$describe" sh "$1" | packed); }`;
 
-export function parseEntries(listing: Buffer): FileEntry[] {
+function parseEntries(listing: Buffer): FileEntry[] {
   return [...listing.toString().matchAll(/([^\0]*)\0([^\0]*)\0([^\0]*)\0/gy)].flatMap(
     ([, status = "", named = "", link]) => {
       // It vanished between being found and being looked at.

@@ -37,7 +37,7 @@ export const garbled = (): CorralError =>
   );
 
 /** Login files may print before it. */
-export function parseReply(stdout: string): string[] {
+function parseReply(stdout: string): string[] {
   const at = stdout.lastIndexOf(`${MARK} `);
   if (at < 0) throw garbled();
   return (stdout.slice(at).split("\n", 1)[0] ?? "").trim().split(/ +/).slice(1);

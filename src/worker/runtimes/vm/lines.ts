@@ -7,7 +7,7 @@ import { KIB } from "../../../contract/units.ts";
 
 export const MAX_LINE_BYTES = 16 * KIB;
 /** Lines that answer nothing are passed over, but not for ever. */
-export const MAX_STRAY_LINES = 256;
+const MAX_STRAY_LINES = 256;
 
 export class Lines implements Disposable {
   readonly #stream: Duplex;
