@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Bytes } from "./computer.ts";
+import { CorralError } from "./errors.ts";
 import { timestamp } from "./fields.ts";
 import type { Network } from "./network.ts";
 import { secretName } from "./secrets.ts";
@@ -54,3 +55,9 @@ export interface Images {
   list(tenant: string | undefined): Promise<ImageInfo[]>;
   remove(tenant: string | undefined, name: string): Promise<ImageInfo>;
 }
+
+export const noSuchImage = (name: string) =>
+  new CorralError(
+    "image_not_found",
+    `This key has no image ${name}. Pull or load it; \`corral images list\` shows the rest.`,
+  );

@@ -1,6 +1,6 @@
-import { CorralError } from "../../contract/errors.ts";
 import type { Outcome } from "../../contract/mcp.ts";
 import { type ToolArguments, USUAL_WAIT_MS } from "../../contract/mcp-tools.ts";
+import { needed } from "./actions.ts";
 import { type Caller, requestOf } from "./caller.ts";
 import { defaultNetwork } from "./purchases.ts";
 
@@ -26,9 +26,9 @@ async function watch({ gateway, key, signal }: Caller, buildId: string) {
 
 export async function templates(caller: Caller, args: ToolArguments<"templates">): Promise<Outcome> {
   const { gateway, key } = caller;
-  const { action, name, max_cost_cents, ...recipe } = args;
+  const { action, name: _name, max_cost_cents, ...recipe } = args;
   if (action === "list") return { data: await gateway.templates.list(key) };
-  if (name === undefined) throw new CorralError("invalid_request", `The action ${action} needs name.`);
+  const name = needed(args, "name");
   if (action === "delete") return gateway.templates.remove(key, name);
   if (action === "build") {
     const params = { name, network: defaultNetwork(caller), ...recipe };

@@ -4,7 +4,7 @@ import type { BackupStore } from "../../contract/backups.ts";
 import type { RootSource } from "../../contract/computer.ts";
 import { CorralError } from "../../contract/errors.ts";
 import { isImageName } from "../../contract/image-names.ts";
-import type { ImageInfo, Images } from "../../contract/images.ts";
+import { type ImageInfo, type Images, noSuchImage } from "../../contract/images.ts";
 import type { ContextStore, LayerStore } from "../../contract/layers.ts";
 import { type Label, type SharedImage, snapshotKey } from "../../contract/nodes.ts";
 import type { VolumeStore } from "../../contract/volumes.ts";
@@ -12,12 +12,6 @@ import type { Movers } from "./movers.ts";
 import type { Parts } from "./parts.ts";
 
 const MAX_NAMES = 1000;
-
-const noSuchImage = (name: string) =>
-  new CorralError(
-    "image_not_found",
-    `This key has no image ${name}. Pull or load it; \`corral images list\` shows the rest.`,
-  );
 
 const shown = ({ layerId: _, ...image }: SharedImage): ImageInfo => image;
 

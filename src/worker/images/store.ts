@@ -5,7 +5,7 @@ import pLimit, { type LimitFunction } from "p-limit";
 import type { Bytes } from "../../contract/computer.ts";
 import { CorralError, messageOf } from "../../contract/errors.ts";
 import { isImageName, parseImageName } from "../../contract/image-names.ts";
-import type { ImageInfo, Images, Pull, Recipient } from "../../contract/images.ts";
+import { type ImageInfo, type Images, noSuchImage, type Pull, type Recipient } from "../../contract/images.ts";
 import { HOUR_MS, MIB } from "../../contract/units.ts";
 import { Policy } from "../../gate/policy.ts";
 import type { BoxSettings } from "../settings.ts";
@@ -27,12 +27,6 @@ type Open = (scratchDir: string, spend: Spend) => Promise<[name: string, source:
 
 /** It holds if the home is reached by another path. */
 const idOf = (root: string) => basename(dirname(root));
-
-const notFound = (name: string) =>
-  new CorralError(
-    "image_not_found",
-    `This key has no image ${name}. Pull or load it; \`corral images list\` shows the rest.`,
-  );
 
 /** Parsers and the file system report a malformed layer in words of their own, with the host's paths in them. */
 function explain(error: unknown): unknown {
@@ -108,7 +102,7 @@ export class ImageStore implements Images {
 
   async remove(tenant: string | undefined, name: string): Promise<ImageInfo> {
     const found = this.#find(tenant, name);
-    if (!found[0]) throw notFound(name);
+    if (!found[0]) throw noSuchImage(name);
     const info = this.#describe(found[0]);
     this.shelf.rename(found, []);
     await this.sweep();
@@ -123,7 +117,7 @@ export class ImageStore implements Images {
       throw new CorralError("not_set_up", `The template ${name} is missing. Run \`corral setup\`.`);
     }
     const [naming] = this.#find(tenant, name);
-    if (!naming) throw notFound(name);
+    if (!naming) throw noSuchImage(name);
     return this.shelf.rootOf(naming.id);
   }
 
@@ -171,7 +165,7 @@ export class ImageStore implements Images {
 
   #describe({ name, id, createdAtMs }: Naming, used = this.#used()): ImageInfo {
     const stored = this.shelf.stored.get(id);
-    if (!stored) throw notFound(name);
+    if (!stored) throw noSuchImage(name);
     const created_at = new Date(createdAtMs).toISOString();
     return { name, image_id: stored.imageId, size_bytes: stored.sizeBytes, in_use: used.has(id), created_at };
   }
