@@ -44,7 +44,7 @@ const PAUSES: Partial<Record<StateReason, string>> = {
 };
 
 export function whyPaused(id: string, reason: StateReason | null): string {
-  if (reason === "stopped") return `The sandbox ${id} is stopped, with its files kept. Start it to go on.`;
+  if (reason === "stopped") return `The sandbox ${id} is stopped, with its files kept. Start it again with resume.`;
   const because = (reason && PAUSES[reason]) ?? "that was asked for. Resume it to go on";
   return `The sandbox ${id} is paused, with its files and processes kept, because ${because}.`;
 }
