@@ -132,6 +132,7 @@ export function buildProgram(invocation: Invocation): Command {
     async (from, to, flags) => exitWith(await (await import("./commands/cp.ts")).cp(from, to, flags)),
   );
   add("ls", "list sandboxes", keyFlag, jsonFlag)
+    .alias("list")
     .option("-a, --all", "include those that have ended")
     .option("--limit <n>", "list at most this many", wholeNumber)
     .option("-q, --quiet", "print only ids")
@@ -146,9 +147,9 @@ export function buildProgram(invocation: Invocation): Command {
     .option("--max-cost-cents <n>", "the most that the whole session may cost", amount)
     .option("--lifetime <time>", "end it this long from now", duration)
     .action(async (id, flags) => (await sandboxes()).update(id, flags));
-  add("kill <id...>", "end sandboxes and delete their files", jsonFlag).action(async (ids, flags) =>
-    exitWith(await (await sandboxes()).kill(ids, flags)),
-  );
+  add("kill <id...>", "end sandboxes and delete their files", jsonFlag)
+    .alias("close")
+    .action(async (ids, flags) => exitWith(await (await sandboxes()).kill(ids, flags)));
 
   program.commandsGroup("Pause and copy:");
   addStateCommands(program, exitWith);

@@ -53,6 +53,8 @@ test.each([
   [["shell"], "needs a terminal"],
   [["shell", "abc", "--memory-mib", "512"], "--memory-mib describes a new sandbox"],
   [["run", "true"], "connection_failed"],
+  [["list"], "connection_failed"],
+  [["close", "abc"], "connection_failed"],
 ])("%j exits 125 and says why", async (args, reason) => {
   const corral = await cliWithNoServer();
   expect(await corral(args)).toMatchObject({ code: 125, stdout: "", stderr: expect.stringContaining(reason) });
