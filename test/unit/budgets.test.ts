@@ -205,10 +205,12 @@ test("one call too large for a budget does not silence the thresholds that spend
   ]);
 });
 
-test("ending twice is not refused by a key's policy", async () => {
+test("pausing and ending are not refused by a key's policy", async () => {
   await using model = await modelledGateway();
   const { id } = await session(model);
   await model.changeKey({ services: [] });
+  await model.gateway.changeState(model.request(), "pause", id, {});
+  expect(await model.gateway.info(model.key, id)).toMatchObject({ state: "paused", state_reason: "requested" });
   for (const _ of [1, 2]) expect((await model.gateway.close(model.request(), id)).data.state).toBe("ended");
 });
 
@@ -219,7 +221,7 @@ test("the command that a refusal offers for a secret keeps the key's other secre
 
 test("narrowing a key reaches the gates of its running sandboxes", async () => {
   await using model = await modelledGateway({ policy: { secrets: ["TOKEN"] } });
-  await model.gateway.setSecret(model.owner, "TOKEN", { value: "the-value", hosts: ["a.test"] });
+  await model.gateway.secrets.set(model.owner, "TOKEN", { value: "the-value", hosts: ["a.test"] });
   const { id } = await session(model, { network: { allow: ["*.a.test"] }, secrets: ["TOKEN"] });
   const egress = () => model.provider.boxes.get(id).egress;
   expect(egress()).toMatchObject({ network: { allow: ["*.a.test"] }, grants: [{ name: "TOKEN" }] });
