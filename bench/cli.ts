@@ -1,6 +1,6 @@
 /** One command from the shell, beside Anthropic's sandbox for local commands. */
 import { execFile } from "node:child_process";
-import { mkdtempSync, rmSync } from "node:fs";
+import { cpSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
@@ -17,6 +17,8 @@ export async function cli(report: Report): Promise<void> {
   using _dir = { [Symbol.dispose]: () => rmSync(dir, { recursive: true }) };
   await run(join(packageRoot, "scripts/lib/install-test-packages"), ["bubblewrap", "socat", "ripgrep"]);
   await run("npm", ["install", "--prefix", dir, "--ignore-scripts", "--no-audit", SRT]);
+  // As it is installed. In a clone it first looks whether its build is current.
+  for (const name of ["bin", "dist", "package.json"]) cpSync(join(packageRoot, name), join(dir, "corral", name), { recursive: true });
   await using server = await startServer();
   const env = { ...inheritedVariables(), CORRAL_HOME: server.home, HOME: dir };
   const command = (program: string, args: string[]) => () =>
@@ -26,7 +28,8 @@ export async function cli(report: Report): Promise<void> {
       return running;
     });
   const trials = {
-    "corral run -- true": command(CORRAL, ["run", "--", "true"]),
+    "corral run -- true": command(join(dir, "corral/bin/corral"), ["run", "--", "true"]),
+    "the same, in a clone": command(CORRAL, ["run", "--", "true"]),
     "srt true": command(join(dir, "node_modules/.bin/srt"), ["true"]),
     "node, doing nothing": command("--eval", [""]),
   };

@@ -28,6 +28,7 @@ import {
 const STORAGE = "storage";
 /** How soon a session paused by its key's limit tries again: a hold may have ended, or the day. */
 const RETRY_MS = 5000;
+const DORMANT_MARGIN_MS = 2500;
 const PAUSED_TICK_MS = 60_000;
 /** A longer time between readings means that the server was down, and the rest of it is free. */
 const MAX_STORAGE_STEP_MS = 2 * PAUSED_TICK_MS;
@@ -35,6 +36,8 @@ const MAX_STORAGE_STEP_MS = 2 * PAUSED_TICK_MS;
 export interface Reading extends Meter, Moment {
   /** Corral kept it frozen through no wish of the caller's, so the time since the last reading is free. */
   waived?: boolean;
+  /** Nothing runs in it, so its lease is renewed late. */
+  isDormant?: boolean | undefined;
 }
 
 const marksOf = ({ nowMs, cpuUs, awakeMs }: Reading) => ({
@@ -43,16 +46,20 @@ const marksOf = ({ nowMs, cpuUs, awakeMs }: Reading) => ({
   read_awake_ms: awakeMs,
 });
 
-function leaseFrom(tab: Tab, nowMs: number, sliceMs: number, expiresAtMs: number): Partial<Tab> {
+function leaseFrom(tab: Tab, { nowMs, isDormant }: Reading, sliceMs: number, expiresAtMs: number): Partial<Tab> {
   const isLast = nowMs + sliceMs >= expiresAtMs;
   const { tickMs } = tariffOf(tab) ?? {};
   if (tickMs) return { lease_until_ms: nowMs + sliceMs, renew_at_ms: nowMs + tickMs };
   // Renewing halfway leaves a busy server half a slice before the keeper freezes a sandbox that could pay.
-  return { lease_until_ms: nowMs + sliceMs, renew_at_ms: isLast ? null : nowMs + Math.floor(sliceMs / 2) };
+  const halfwayMs = nowMs + Math.floor(sliceMs / 2);
+  // Many at one moment cost less than each by itself.
+  const lateMs = Math.floor((nowMs + sliceMs - DORMANT_MARGIN_MS) / DORMANT_MARGIN_MS) * DORMANT_MARGIN_MS;
+  const renewAtMs = isDormant ? Math.max(halfwayMs, lateMs) : halfwayMs;
+  return { lease_until_ms: nowMs + sliceMs, renew_at_ms: isLast ? null : renewAtMs };
 }
 
 export function startMeter(tx: Db, tab: Tab, reading: Reading, leaseMs: number, expiresAtMs: number): Promise<Tab> {
-  return changeTab(tx, tab, { ...marksOf(reading), ...leaseFrom(tab, reading.nowMs, leaseMs, expiresAtMs) });
+  return changeTab(tx, tab, { ...marksOf(reading), ...leaseFrom(tab, reading, leaseMs, expiresAtMs) });
 }
 
 /** Holds the amount if the session's cap and every budget have room. Otherwise says which has not. */
@@ -138,7 +145,7 @@ export async function renewSlice(
   if (refusal === "cap") return { tab, refusal };
   const next = refusal
     ? { renew_at_ms: reading.nowMs + RETRY_MS }
-    : leaseFrom(tab, reading.nowMs, sliceMs, terms.expiresAtMs);
+    : leaseFrom(tab, reading, sliceMs, terms.expiresAtMs);
   return { tab: await changeTab(tx, tab, next), refusal };
 }
 

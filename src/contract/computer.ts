@@ -204,6 +204,8 @@ export interface Condition {
   saveFailure: string | null;
   /** What its tier says of itself. */
   note?: string | undefined;
+  /** It is frozen because it has no process, so it would not notice the end of its lease. */
+  isDormant?: boolean | undefined;
   /** These three are set in a cluster. Of one that is `cut_off` nothing else is known. */
   node?: string | undefined;
   place?: "bucket" | "cut_off" | undefined;

@@ -3,9 +3,10 @@ import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { Key } from "../billing/index.ts";
 import { CorralError, shuttingDown } from "../contract/errors.ts";
 import type { EventMark, SandboxEvent } from "../contract/events.ts";
-import { eventBounds, findSandbox, readEvents, recordCrashes, runningSandboxes } from "../sandboxes/index.ts";
+import { LOCAL } from "../contract/hosted.ts";
+import { eventBounds, findSandbox, readEvents, recordCrashes } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
-import { glanceAt, type Scope, scopeOf } from "./lookup.ts";
+import { type Scope, scopeOf } from "./lookup.ts";
 import { keepPace, refreshCaller } from "./path.ts";
 
 export const MAX_STREAMS_PER_KEY = 32;
@@ -25,6 +26,7 @@ export class Events {
   readonly #streamsByKey = new Map<string, number>();
   #poll: Promise<number> | undefined;
   #hasEnded = false;
+  #seenCrashes = new Map<string, number>();
 
   constructor(context: Context) {
     this.#context = context;
@@ -71,15 +73,18 @@ export class Events {
   /** A crash happens outside the database, so it is looked for. */
   async noticeCrashes(): Promise<void> {
     const { store, nowMs } = this.#context;
-    for (const { id, service, recorded_crashes } of await runningSandboxes(store.db)) {
-      if (((await glanceAt(this.#context, { id, service }))?.crashes ?? 0) <= recorded_crashes) continue;
-      const condition = await serviceOf(this.#context, service).provider.condition(id);
+    const { provider } = serviceOf(this.#context, LOCAL);
+    const counts = new Map(provider.crashCounts?.());
+    for (const [id, crashes] of counts) {
+      const condition = crashes !== this.#seenCrashes.get(id) && (await provider.condition(id));
       if (!condition) continue;
       await store.transact(async (tx) => {
         const sandbox = await findSandbox(tx, id);
         if (sandbox && sandbox.state !== "ended") await recordCrashes(tx, sandbox, condition, nowMs());
       });
+      counts.set(id, condition.crashes);
     }
+    this.#seenCrashes = counts;
   }
 
   /** All the waiting streams share one query, and those that write events need tell nobody. */

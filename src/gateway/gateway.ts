@@ -363,8 +363,9 @@ export class Gateway {
     return attendToDue(this.#context);
   }
 
-  reconcile(): Promise<void> {
-    return reconcile(this.#context);
+  /** `isFirst` is for a server that has just taken its machine over. */
+  reconcile(isFirst = true): Promise<void> {
+    return reconcile(this.#context, isFirst);
   }
 
   applyRetention(): Promise<void> {

@@ -4,11 +4,11 @@ import { type Condition, NO_USE } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { SandboxInfo, StateReason, UpdateRequest } from "../contract/sandboxes.ts";
 import { toMicros } from "../contract/units.ts";
-import { findSandbox, isHeld, moveSandbox, type Rest, type Sandbox } from "../sandboxes/index.ts";
+import { isHeld, moveSandbox, type Rest, type Sandbox } from "../sandboxes/index.ts";
 import { type Context, momentFor, serviceOf } from "./context.ts";
 import { applyEgress } from "./egress.ts";
 import { canPause } from "./hosted/abilities.ts";
-import { describeIn, whyPaused } from "./lookup.ts";
+import { infoOf, whyPaused } from "./lookup.ts";
 import type { Plan } from "./path.ts";
 import { FREE } from "./price.ts";
 import { alertOnRefusal } from "./webhook.ts";
@@ -21,7 +21,7 @@ export async function readMeter(context: Context, { id, service }: Pick<Sandbox,
     ? ((await provider.nodes.status(id)) ?? { meter: NO_USE })
     : { condition: await provider.condition(id), meter: await provider.meter(id) };
   const waived = condition?.starved || provider.hosting?.isStranded(id);
-  return { ...momentFor(context, service), ...meter, waived, condition };
+  return { ...momentFor(context, service), ...meter, waived, isDormant: condition?.isDormant, condition };
 }
 
 /** A renewal alone could end its pause, and it must be fetched before its meter starts. */
@@ -61,43 +61,48 @@ export function planRenewal(context: Context, sandbox: Sandbox, changes: Renewal
   const resting = rest?.reason ?? (isHeld(sandbox) && !wakes ? sandbox.state_reason : null);
   const leftMs = rest ? rest.leftMs : wakes ? null : sandbox.left_ms;
   let follow = async () => {};
-  return {
+  async function renew(tx: Db, reading: Reading) {
+    const held = resting ?? (reading.condition?.place === "cut_off" ? "node_lost" : null);
+    const expiresAtMs = rest?.expiresAtMs ?? (lifetime_ms ? reading.nowMs + lifetime_ms : sandbox.expires_at_ms);
+    const maxCostMicros = changes.max_cost_cents === undefined ? undefined : toMicros(changes.max_cost_cents);
+    const keyState = stateOf(await readKey(tx, "id", key_id), reading.nowMs);
+    const { tab, refusal } =
+      sandbox.billing === "session"
+        ? await renewSlice(tx, id, reading, { expiresAtMs, maxCostMicros, mayRun: keyState === "active" && !held })
+        : { tab: await readTab(tx, id), refusal: undefined };
+    const reason: StateReason | null =
+      held ?? (keyState === "active" ? (refusal ? "budget" : null) : `key_${keyState}`);
+    if (reason && !held && !canPause(context, sandbox)) throw new CannotPause(reason);
+    const moved = await moveSandbox(tx, sandbox, {
+      state: reason ? "paused" : "running",
+      reason,
+      expiresAtMs,
+      leftMs,
+      nowMs: reading.nowMs,
+    });
+    follow = async () => {
+      const { hosting, nodes } = serviceOf(context, service).provider;
+      const hasWoken = sandbox.state === "paused" && moved.state === "running";
+      // It may be on another node, or on one that has missed a change.
+      if (hasWoken && nodes) await applyEgress(context, id);
+      await enforceState(context, moved, tab.lease_until_ms);
+      // A hosted provider takes no change of network while it rests, and its key may have been narrowed since.
+      if (hasWoken && hosting) await applyEgress(context, id);
+      if (refusal instanceof OverBudget) await alertOnRefusal(context, key_id, refusal.budget);
+    };
+    return { moved, tab };
+  }
+  const plan = {
     service,
     price: FREE,
     run: () => readMeter(context, sandbox),
     async commit(tx: Db, reading: Reading) {
-      const held = resting ?? (reading.condition?.place === "cut_off" ? "node_lost" : null);
-      const expiresAtMs = rest?.expiresAtMs ?? (lifetime_ms ? reading.nowMs + lifetime_ms : sandbox.expires_at_ms);
-      const maxCostMicros = changes.max_cost_cents === undefined ? undefined : toMicros(changes.max_cost_cents);
-      const keyState = stateOf(await readKey(tx, "id", key_id), reading.nowMs);
-      const { tab, refusal } =
-        sandbox.billing === "session"
-          ? await renewSlice(tx, id, reading, { expiresAtMs, maxCostMicros, mayRun: keyState === "active" && !held })
-          : { tab: await readTab(tx, id), refusal: undefined };
-      const reason: StateReason | null =
-        held ?? (keyState === "active" ? (refusal ? "budget" : null) : `key_${keyState}`);
-      if (reason && !held && !canPause(context, sandbox)) throw new CannotPause(reason);
-      const moved = await moveSandbox(tx, sandbox, {
-        state: reason ? "paused" : "running",
-        reason,
-        expiresAtMs,
-        leftMs,
-        nowMs: reading.nowMs,
-      });
-      follow = async () => {
-        const { hosting, nodes } = serviceOf(context, service).provider;
-        const hasWoken = sandbox.state === "paused" && moved.state === "running";
-        // It may be on another node, or on one that has missed a change.
-        if (hasWoken && nodes) await applyEgress(context, id);
-        await enforceState(context, moved, tab.lease_until_ms);
-        // A hosted provider takes no change of network while it rests, and its key may have been narrowed since.
-        if (hasWoken && hosting) await applyEgress(context, id);
-        if (refusal instanceof OverBudget) await alertOnRefusal(context, key_id, refusal.budget);
-      };
-      return { data: await describeIn(tx, moved, reading.condition) };
+      const { moved, tab } = await renew(tx, reading);
+      return { data: infoOf(moved, tab, reading.condition) };
     },
     follow: () => follow(),
   } satisfies Plan<Reading, SandboxInfo>;
+  return { ...plan, renew };
 }
 
 class Rehearsed extends Error {}
@@ -112,14 +117,20 @@ export async function loadIfPayable(context: Context, sandbox: Sandbox, changes:
   let wouldRun = false;
   try {
     await context.store.transact(async (tx) => {
-      await renewal.commit(tx, reading);
-      wouldRun = (await findSandbox(tx, sandbox.id))?.state === "running";
+      wouldRun = (await renewal.renew(tx, reading)).moved.state === "running";
       throw new Rehearsed();
     });
   } catch (error) {
     if (!(error instanceof Rehearsed)) throw error;
   }
-  if (wouldRun) await serviceOf(context, sandbox.service).provider.load(sandbox.id);
+  if (!wouldRun) return;
+  const { provider } = serviceOf(context, sandbox.service);
+  if (!provider.hosting && !provider.nodes && reading.condition?.memory !== "resident" && sandbox.state === "paused") {
+    // A new server tells one that rests on the disk nothing until now.
+    await provider.pause(sandbox.id, whyPaused(sandbox.id, sandbox.state_reason));
+    await applyEgress(context, sandbox.id);
+  }
+  await provider.load(sandbox.id);
 }
 
 /** It is in the ledger but not in the history, where the session's close shows the sum. */
@@ -131,6 +142,6 @@ export async function carryOutRenewal(
 ): Promise<void> {
   const renewal = planRenewal(context, sandbox, changes);
   const reading = taken ?? (await renewal.run());
-  await context.store.transact((tx) => renewal.commit(tx, reading));
+  await context.store.transact((tx) => renewal.renew(tx, reading));
   await renewal.follow();
 }

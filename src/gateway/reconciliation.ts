@@ -2,7 +2,7 @@
 import { forgetOldReceipts, unfinishedCalls } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { LOCAL } from "../contract/hosted.ts";
-import { liveSandboxIds } from "../sandboxes/index.ts";
+import { liveSandboxIds, restingSandboxIds, stragglers } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { applyEgress } from "./egress.ts";
 import { whyEnded } from "./lookup.ts";
@@ -11,8 +11,8 @@ import { sweepSnapshots } from "./snapshots.ts";
 import { attend, beginVisits, endSandbox } from "./timers.ts";
 import { sweepVolumes } from "./volumes.ts";
 
-/** A cluster's nodes tell of what needs attention, so there each round checks only this many, taking all in turn. */
-const CLUSTER_VISITS = 500;
+/** Besides those that are known to need it, each round checks this many, taking all in turn. */
+const VISITS_PER_ROUND = 100;
 /** A server whose connection was only reset is back sooner, and its calls go on. */
 const ABSENCE_MS = 5000;
 const MINUTE_MS = 60_000;
@@ -36,12 +36,23 @@ export async function failDeadCalls(context: Context): Promise<void> {
 }
 
 function shareOf(ids: string[], nowMs: number): string[] {
-  const start = (Math.floor(nowMs / MINUTE_MS) % Math.ceil(ids.length / CLUSTER_VISITS)) * CLUSTER_VISITS;
-  return ids.toSorted().slice(start, start + CLUSTER_VISITS);
+  const start = (Math.floor(nowMs / MINUTE_MS) % Math.ceil(ids.length / VISITS_PER_ROUND)) * VISITS_PER_ROUND;
+  return ids.toSorted().slice(start, start + VISITS_PER_ROUND);
+}
+
+/** A new server must take over all that are in memory, or are to run. What rests on the disk can wait for its caller. */
+async function toTakeOver(context: Context, ids: string[]): Promise<string[]> {
+  const { provider } = serviceOf(context, LOCAL);
+  const resting = new Set(await restingSandboxIds(context.store.db));
+  const wanted: string[] = [];
+  for (const id of ids) {
+    if (!resting.has(id) || ((await provider.condition(id))?.memory ?? "resident") === "resident") wanted.push(id);
+  }
+  return wanted;
 }
 
 /** Finishes whatever a dead server or a failed write left halfway. Safe at any time. */
-export async function reconcile(context: Context): Promise<void> {
+export async function reconcile(context: Context, isFirst: boolean): Promise<void> {
   const { db } = context.store;
   await failDeadCalls(context);
   await forgetOldReceipts(db, context.nowMs());
@@ -57,8 +68,14 @@ export async function reconcile(context: Context): Promise<void> {
     if (provider.hosting) await Promise.all(orphans.map(destroy));
     else for (const id of orphans) await destroy(id);
   }
-  const ids = serviceOf(context, LOCAL).provider.nodes ? shareOf([...live], context.nowMs()) : [...live];
-  await beginVisits(context, ids, async (sandbox) => {
+  const isHere = new Set(held.flatMap(({ provider, ids }) => (provider.hosting ? [] : ids)));
+  const due = [
+    ...[...live].filter((id) => !isHere.has(id)),
+    ...(await stragglers(db)).flatMap(({ id, state }) => (state === "creating" ? id : [])),
+    ...(isFirst ? await toTakeOver(context, [...live]) : []),
+    ...shareOf([...live], context.nowMs()),
+  ];
+  await beginVisits(context, [...new Set(due)], async (sandbox) => {
     const exists = await serviceOf(context, sandbox.service).provider.condition(sandbox.id);
     if (exists?.place !== "cut_off") await applyEgress(context, sandbox.id);
     return exists || sandbox.state === "creating" ? attend(context, sandbox) : endSandbox(context, sandbox, "lost");

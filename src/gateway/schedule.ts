@@ -42,7 +42,7 @@ export async function runTimers(context: Context, gateway: Gateway, signal: Abor
   const moving = nodes && new Moving(context, nodes);
   await Promise.all([
     asLeader(TICK_MS, () => gateway.tick()),
-    asLeader(RECONCILE_MS, () => gateway.reconcile()),
+    asLeader(RECONCILE_MS, () => gateway.reconcile(false)),
     asLeader(SLEEP_CHECK_MS, () => putIdleToSleep(context)),
     asLeader(CRASH_CHECK_MS, () => gateway.events.noticeCrashes()),
     asLeader(retentionPeriodMs(context), () => gateway.applyRetention()),

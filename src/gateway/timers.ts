@@ -125,10 +125,10 @@ export async function attend(context: Context, sandbox: Sandbox): Promise<void> 
   const { provider } = serviceOf(context, sandbox.service);
   if (provider.hosting && !(await provider.condition(id))) return endSandbox(context, sandbox, "lost");
   const tab = await readTab(context.store.db, id);
+  if (tab.renew_at_ms !== null && tab.renew_at_ms <= context.nowMs()) return tickMeter(context, sandbox);
   const keyIsActive = stateOf(await readKey(context.store.db, "id", sandbox.key_id), context.nowMs()) === "active";
   const isOutOfStep = !isHeld(sandbox) && keyIsActive === Boolean(sandbox.state_reason?.startsWith("key_"));
-  const isDue = tab.renew_at_ms !== null && tab.renew_at_ms <= context.nowMs();
-  return isOutOfStep || isDue ? tickMeter(context, sandbox) : enforceState(context, sandbox, tab.lease_until_ms);
+  return isOutOfStep ? tickMeter(context, sandbox) : enforceState(context, sandbox, tab.lease_until_ms);
 }
 
 export async function putIdleToSleep(context: Context): Promise<void> {

@@ -39,6 +39,7 @@ export function localProvider(worker: Worker, limits: Omit<Capabilities, "templa
     destroy: async (id, because) => worker.destroy(id, because),
     ids: async () => worker.ids(),
     condition: async (id) => worker.condition(id),
+    crashCounts: () => worker.crashCounts(),
     meter: async (id) => worker.meter(id),
     gauges: async (id) => worker.gauges(id),
     computer: (id) => worker.computer(id),

@@ -101,6 +101,8 @@ export interface Provider {
   /** This installation's sandboxes, and no others. */
   ids(): Promise<string[]>;
   condition(id: string): Promise<Condition | undefined>;
+  /** Of those that have crashed. Absent if it cannot tell. */
+  crashCounts?(): [id: string, crashes: number][];
   meter(id: string): Promise<Meter>;
   /** Wakes nothing. Absent if it cannot tell. */
   gauges?(id: string): Promise<Gauges | undefined>;

@@ -46,11 +46,6 @@ export async function recordCrashes(
   if (numUpdatedRows) await insertEvent(tx, "sandbox.crashed", sandbox, nowMs, lastCrash ?? undefined);
 }
 
-export function runningSandboxes(db: Db): Promise<Pick<SandboxRow, "id" | "service" | "recorded_crashes">[]> {
-  const live = db.selectFrom("sandboxes").select(["id", "service", "recorded_crashes"]);
-  return live.where("ended_at_ms", "is", null).where("state", "=", "running").execute();
-}
-
 /** Ids have no holes, and the newest event is never deleted. Both are 0 while there is none. */
 export async function eventBounds(db: Db): Promise<{ oldest: number; newest: number }> {
   const { rows } = await sql<{ oldest: number; newest: number }>`select

@@ -11,7 +11,7 @@ export type Habits = Required<Pick<CreateParams, "lifetime_ms" | "on_timeout" | 
 
 export const habitsOf = (sandbox: SandboxRow): Habits => JSON.parse(sandbox.habits);
 
-const RESTS = ["requested", "stopped", "timeout", "idle", "moving"] as const;
+export const RESTS = ["requested", "stopped", "timeout", "idle", "moving"] as const;
 
 /** A pause that only a caller ends, unlike one for budget or for a key. */
 export interface Rest {

@@ -8,6 +8,7 @@ import type { Attachment } from "../contract/volumes.ts";
 import type { SandboxRow } from "../store/schema.ts";
 import type { Db } from "../store/store.ts";
 import { recordMove } from "./events.ts";
+import { RESTS } from "./habits.ts";
 import type { Spec } from "./spec.ts";
 
 export type Sandbox = SandboxRow & { key_name: string };
@@ -141,7 +142,13 @@ export function sleepers(db: Db): Promise<Pick<Sandbox, "id" | "service" | "auto
   return live.where("state", "=", "running").where("auto_sleep_ms", ">", 0).execute();
 }
 
-/** In a cluster, those that wait for something that no deadline stands for. */
+/** Those that only a caller wakes. */
+export async function restingSandboxIds(db: Db): Promise<string[]> {
+  const live = db.selectFrom("sandboxes").select("id").where("ended_at_ms", "is", null);
+  return (await live.where("state_reason", "in", RESTS).execute()).map(({ id }) => id);
+}
+
+/** Those that wait for something that no deadline stands for. */
 export function stragglers(db: Db): Promise<Pick<Sandbox, "id" | "state" | "state_reason">[]> {
   const live = db.selectFrom("sandboxes").select(["id", "state", "state_reason"]).where("ended_at_ms", "is", null);
   return live.where((row) => row("state", "=", "creating").or("state_reason", "in", ["moving", "node_lost"])).execute();

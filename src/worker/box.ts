@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { mkdirSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
-import type { Computer, Condition, Meter, Shape } from "../contract/computer.ts";
+import type { Computer, Condition, Gauges, Meter, Shape } from "../contract/computer.ts";
 import { CorralError, messageOf } from "../contract/errors.ts";
 import type { Egress } from "../contract/network.ts";
 import type { Isolation } from "../contract/sandboxes.ts";
@@ -77,6 +77,7 @@ export class Box {
   /** Why calls are refused, while it is paused and after it has ended. */
   #refusal: CorralError | undefined;
   #awake = { totalMs: 0, countedAtMs: 0, isNow: false };
+  #lastGauges: { gauges: Gauges; awakeMs: number; isAlive: boolean } | undefined;
   #operations = 0;
   /** Those of the operations that a caller asked for. */
   #calls = 0;
@@ -187,6 +188,7 @@ export class Box {
       activeAtMs: this.#calls > 0 || isBusy ? Date.now() : this.#activity.atMs,
       memory: run ? "resident" : this.body.hasSavedMemory ? "on_disk" : "none",
       saveFailure: this.#saveFailure,
+      isDormant: this.#isIdle,
       note: this.body.runtime.tier.note,
     };
   }
@@ -194,6 +196,16 @@ export class Box {
   meter(): Meter {
     this.#countAwakeTime();
     return { cpuUs: this.body.cpuUs(), awakeMs: Math.round(this.#awake.totalMs), diskBytes: this.diskBytes() };
+  }
+
+  /** A guest that has stayed frozen is not read again. */
+  gauges(): Gauges {
+    const { isThawed, isAlive } = this;
+    const [last, awakeMs] = [this.#lastGauges, this.#awake.totalMs];
+    if (last?.awakeMs === awakeMs && last.isAlive === isAlive && !isThawed && !this.body.isBusy) return last.gauges;
+    const gauges = this.body.gauges();
+    this.#lastGauges = isThawed || this.body.isBusy ? undefined : { gauges, awakeMs, isAlive };
+    return gauges;
   }
 
   /** What it had been awake for on the machine that it came from. */
@@ -292,6 +304,7 @@ export class Box {
 
   async rollBack(origin: Origin, interruption: CorralError): Promise<void> {
     await this.body.rollBack(origin, interruption);
+    this.#lastGauges = undefined;
     this.#gate?.rereadStandIns();
   }
 

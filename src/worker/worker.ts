@@ -321,12 +321,18 @@ export class Worker {
     return this.#boxes.get(id)?.condition;
   }
 
+  crashCounts(): [id: string, crashes: number][] {
+    const counts: [string, number][] = [];
+    for (const [id, { body }] of this.#boxes) if (body.record.crashes > 0) counts.push([id, body.record.crashes]);
+    return counts;
+  }
+
   meter(id: string): Meter {
     return this.#boxes.get(id)?.meter() ?? { cpuUs: 0, awakeMs: 0, diskBytes: 0 };
   }
 
   gauges(id: string): Gauges | undefined {
-    return this.#boxes.get(id)?.body.gauges();
+    return this.#boxes.get(id)?.gauges();
   }
 
   /** Empties the pool and finishes teardowns. Claimed sandboxes stay, under their leases. */

@@ -104,7 +104,7 @@ function questions({ key, nowMs }, sandboxId, payerId) {
       await sandboxes.setHeaderRules(db, sandboxId, "sealed");
       await sandboxes.setExtras(db, sandbox, { annotations: { a: "\0" } });
       await sandboxes.recordCrashes(db, sandbox, { crashes: 2, lastCrash: "why" }, nowMs);
-      const unordered = [sandboxes.sleepers, sandboxes.runningSandboxes, sandboxes.liveSandboxesWithKeyHashes];
+      const unordered = [sandboxes.sleepers, sandboxes.restingSandboxIds, sandboxes.liveSandboxesWithKeyHashes];
       return [
         ...(await Promise.all(unordered.map(async (list) => new Set(await list(db))))),
         ...[await sandboxes.sandboxIdsWithHeaderRules(db, key.id), await sandboxes.sandboxesWithSecrets(db)],

@@ -44,6 +44,7 @@ export class ClusterProvider implements Provider {
   readonly nodes: Nodes;
   readonly #parts: Parts;
   readonly #movers: Movers;
+  readonly #upkeep: Upkeep;
   readonly #offerings: Offerings;
 
   constructor(parts: Parts, limits: Limits) {
@@ -51,6 +52,7 @@ export class ClusterProvider implements Provider {
     const upkeep = new Upkeep(parts, movers);
     this.#parts = parts;
     this.#movers = movers;
+    this.#upkeep = upkeep;
     this.#offerings = new Offerings(parts.roster, limits);
     this.volumes = sharedVolumes(parts, movers);
     this.backups = sharedBackups(parts);
@@ -194,6 +196,10 @@ export class ClusterProvider implements Provider {
 
   async condition(id: string): Promise<Condition | undefined> {
     return (await this.#status(id))?.condition;
+  }
+
+  crashCounts(): [id: string, crashes: number][] {
+    return [...this.#upkeep.vitals.values()].flatMap(({ id, crashes }) => (crashes > 0 ? [[id, crashes]] : []));
   }
 
   async meter(id: string): Promise<Meter> {
