@@ -90,9 +90,14 @@ export interface Call<Result, Data = Result> {
 }
 
 export function asCorralError(context: Pick<Context, "log">, error: unknown): CorralError {
-  noteRequest({ error: error instanceof CorralError ? error.code : "internal" });
+  const isDiskFull = /^(ENOSPC|SQLITE_FULL)$/.test((error as NodeJS.ErrnoException | undefined)?.code ?? "");
+  noteRequest({ error: error instanceof CorralError ? error.code : isDiskFull ? "disk_full" : "internal" });
   if (error instanceof CorralError) return error;
   context.log.error({ err: error }, "a call failed");
+  if (isDiskFull) {
+    const message = "The server's own disk is full, so the call failed and was free. Its operator must make room.";
+    return new CorralError("disk_full", message, { cause: error });
+  }
   const message = "Corral failed to carry the call out, and charged nothing for it. Try again; its log has the cause.";
   return new CorralError("internal", message, { cause: error });
 }

@@ -55,6 +55,7 @@ export async function runTimers(context: Context, gateway: Gateway, signal: Abor
     every(SAMPLE_MS, () => gateway.metrics.sampleAll()),
     moving && asLeader(NODES_MS, () => moving.attend()),
     moving && every(LOGINS_MS, () => refreshLogins(context)),
-    moving && every(DEAD_CALLS_MS, () => failDeadCalls(context)),
+    // A lone server has them too, where a full disk kept a failure from being recorded.
+    every(DEAD_CALLS_MS, () => failDeadCalls(context)),
   ]);
 }

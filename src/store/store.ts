@@ -17,6 +17,8 @@ function withStatementCache(database: Database.Database): SqliteDatabase {
     prepare(query) {
       // A plain `begin` fails at its first write if another program has written meanwhile. This one waits its turn.
       const text = query === "begin" ? "begin immediate" : query;
+      // On a full disk SQLite has rolled back by itself, and the failure of a second time would hide why.
+      if (query === "rollback" && !database.inTransaction) return this.prepare("select 1");
       const statement = statements.get(query) ?? (database.prepare(text) as SqliteStatement);
       statements.set(query, statement);
       return statement;
