@@ -27,6 +27,7 @@ import { type RunTool, saveFailure, syncToDisk } from "./tools.ts";
 import { discard } from "./trash.ts";
 
 const ROLLBACK_DRAFT = "rollback.new";
+const SAVE_AGAIN_MS = 1000;
 
 export interface Watcher {
   /** A new run, which has no lease yet. */
@@ -50,6 +51,8 @@ export class Body {
   readonly #turns = pLimit(1);
   #ending: CorralError | undefined;
   #cpuUs = 0;
+  /** While its record is behind, as on a full disk. The next server would believe that record. */
+  #nextSave: NodeJS.Timeout | undefined;
   /** A paused run that a save has left held still. Letting it go would let it run, unpaid, at every save. */
   #held: Run | undefined;
 
@@ -103,8 +106,11 @@ export class Body {
   change(changes: Partial<BoxRecord>): void {
     try {
       writeRecord(this.dir, Object.assign(this.record, changes));
+      this.#nextSave = undefined;
     } catch (err) {
-      this.#settings.log.error({ err, dir: this.dir }, "cannot save a sandbox's record");
+      if (!this.#nextSave) this.#settings.log.error({ err, dir: this.dir }, "cannot save a sandbox's record");
+      clearTimeout(this.#nextSave);
+      this.#nextSave = setTimeout(() => this.#ending || this.change({}), SAVE_AGAIN_MS).unref();
     }
   }
 
