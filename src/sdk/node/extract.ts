@@ -1,5 +1,5 @@
 /** Unpacks an archive that a hostile guest made. Nothing may be written outside the folder or through a link. */
-import { lstat, mkdir, rm, symlink } from "node:fs/promises";
+import { link, lstat, mkdir, rm, symlink } from "node:fs/promises";
 import { join, parse } from "node:path";
 import { Header, ReadEntry, Unpack } from "tar";
 import { CorralError } from "../../contract/errors.ts";
@@ -31,9 +31,31 @@ function refusal({ type, path, linkpath = "" }: ReadEntry): string | undefined {
   return PLAIN_TYPES.has(type) ? undefined : "it is not a file, a folder or a link";
 }
 
+interface Link {
+  path: string;
+  target: string;
+  isHard: boolean;
+}
+
+/** Why a hard link cannot be made to it, if it cannot. */
+async function sourceRefusal(folder: string, target: string): Promise<string | undefined> {
+  const parts = partsOf(target);
+  for (let depth = 1; depth <= parts.length; depth++) {
+    const stats = await lstat(join(folder, ...parts.slice(0, depth))).catch(() => undefined);
+    if (stats?.isSymbolicLink()) return "it would be written through a link";
+    if (depth === parts.length && stats?.isFile()) return undefined;
+    if (!stats?.isDirectory()) break;
+  }
+  return "it is a link to no file";
+}
+
 /** Returns why not, if it cannot be made safely. */
-async function makeLink(folder: string, path: string, target: string): Promise<string | undefined> {
+async function makeLink(folder: string, { path, target, isHard }: Link): Promise<string | undefined> {
   const parts = partsOf(path);
+  const source = join(folder, ...partsOf(target));
+  const refused =
+    isHard && (source === join(folder, ...parts) ? "it is a link to itself" : await sourceRefusal(folder, target));
+  if (refused) return refused;
   let at = folder;
   for (const [index, part] of parts.entries()) {
     at = join(at, part);
@@ -41,7 +63,7 @@ async function makeLink(folder: string, path: string, target: string): Promise<s
     if (index === parts.length - 1) {
       if (stats?.isDirectory()) break;
       await rm(at, { force: true });
-      return symlink(target, at).then(
+      return (isHard ? link(source, at) : symlink(target, at)).then(
         () => undefined,
         (error: NodeJS.ErrnoException) => {
           if (error.code === "EPERM") return "this machine does not allow links here";
@@ -94,7 +116,7 @@ const damaged = (reason: string) =>
 export async function extract(archive: AsyncIterable<Uint8Array>, folder: string): Promise<TransferSummary> {
   await mkdir(folder, { recursive: true });
   const summary: TransferSummary = { entries: 0, sizeBytes: 0, skipped: [] };
-  const links: { path: string; target: string }[] = [];
+  const links: Link[] = [];
   let failure: unknown;
 
   const filter = (path: string, entry: unknown): boolean => {
@@ -105,12 +127,13 @@ export async function extract(archive: AsyncIterable<Uint8Array>, folder: string
     }
     const reason = refusal(entry);
     if (reason) summary.skipped.push({ path: path.slice(0, LIMITS.pathBytes), reason });
-    // Links are made last, so that no entry can be written through one.
-    else if (entry.type === "SymbolicLink") links.push({ path, target: entry.linkpath ?? "" });
-    else {
+    // Links are made last, so that no entry can be written through one. Hard ones are too, since the tar package
+    // waits for ever on one that leads below its own name.
+    else if (entry.type === "SymbolicLink" || entry.type === "Link") {
+      links.push({ path, target: entry.linkpath ?? "", isHard: entry.type === "Link" });
+    } else {
       // Without the dot, the tar package would take the start of a name like `a:b` for a drive, and drop it.
       entry.path = `./${path}`;
-      if (entry.type === "Link") entry.linkpath = `./${entry.linkpath}`;
       entry.mode = (entry.mode ?? 0o666) & 0o777;
       summary.entries += 1;
       summary.sizeBytes += entry.size;
@@ -131,9 +154,9 @@ export async function extract(archive: AsyncIterable<Uint8Array>, folder: string
   await feed(archive, unpack, () => failure);
   if (failure) throw failure;
 
-  for (const { path, target } of links) {
-    const reason = await makeLink(folder, path, target);
-    if (reason) summary.skipped.push({ path, reason });
+  for (const each of links) {
+    const reason = await makeLink(folder, each);
+    if (reason) summary.skipped.push({ path: each.path, reason });
     else summary.entries += 1;
   }
   return summary;
