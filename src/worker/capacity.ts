@@ -1,12 +1,17 @@
 /** A shape is a cap and reserves nothing, so sandboxes are admitted by what the machine really has free. */
 import { readFileSync, statfsSync } from "node:fs";
 import { freemem } from "node:os";
+import pLimit from "p-limit";
 import { CorralError } from "../contract/errors.ts";
 import { KIB, MIB } from "../contract/units.ts";
 import type { Box } from "./box.ts";
+import type { Pool } from "./pool.ts";
 import type { WorkerSettings } from "./settings.ts";
 
 const DISK_CHECK_MS = 250;
+/** With less than this free, or than a quarter of the reserve, the disk is about to run out. */
+const LAST_DISK_MIB = 256;
+const FLUSHES_AT_ONCE = 8;
 
 function hostUnwrittenBytes(): number {
   const lines = readFileSync("/proc/meminfo", "utf8").matchAll(/^(?:Dirty|Writeback): +(\d+)/gm);
@@ -68,15 +73,30 @@ export function findShortage(
 
 /**
  * Disks are sparse, so together they can outgrow the host's. Below the reserve, each sandbox whose disk grows is
- * frozen until there is room again. Returns how to stop.
+ * frozen until there is room again. Something else may go on to take the rest, so before that every sandbox is frozen
+ * and its disk written out. Returns how to stop.
  */
-export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Box>): () => void {
+export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Box>, pool: Pool): () => void {
   const bytesWhenLow = new Map<Box, number>();
+  const flushed = new Set<Box>();
+  const inTurn = pLimit(FLUSHES_AT_ONCE);
   const timer = setInterval(() => {
-    if (freeDiskMib(settings, boxes()) >= settings.minFreeDiskMib) {
-      for (const box of bytesWhenLow.keys()) box.setStarved(false);
+    const freeMib = freeDiskMib(settings, boxes());
+    if (freeMib >= settings.minFreeDiskMib) {
+      for (const box of [...bytesWhenLow.keys(), ...flushed]) box.setStarved(false);
+      for (const box of flushed) void box.body.checkDisk();
       bytesWhenLow.clear();
+      flushed.clear();
       return;
+    }
+    if (freeMib < Math.min(settings.minFreeDiskMib / 4, LAST_DISK_MIB)) {
+      if (flushed.size === 0)
+        settings.log.warn({ freeMib }, "the host's disk is about to run out; froze every sandbox");
+      for (const box of [...boxes(), ...pool.ready].filter((each) => !flushed.has(each))) {
+        flushed.add(box);
+        box.setStarved(true);
+        void inTurn(() => box.body.flushDisk());
+      }
     }
     for (const box of boxes()) {
       if (!box.isThawed) continue;

@@ -37,6 +37,7 @@ export class Run {
   #isFrozen: boolean | undefined;
   #cpuShare: number | undefined;
   #tendAtMs = 0;
+  #killedBecause: string | undefined;
   #stopGuard: (() => void) | undefined;
 
   private constructor([keeper, listeners]: [Keeper, Listeners], record: BoxRecord, runtime: Runtime) {
@@ -111,9 +112,14 @@ export class Run {
     this.#cpuShare = share;
   }
 
+  kill(because: string): Promise<void> {
+    this.#killedBecause = because;
+    return this.keeper.kill();
+  }
+
   /** Why it died, as far as the host can tell. */
   causeOfDeath(dir: string): string {
-    const known = this.#runtime.causeOfDeath?.(dir);
+    const known = this.#killedBecause ?? this.#runtime.causeOfDeath?.(dir);
     if (known) return known;
     const cgroup = this.#cgroup;
     if (cgroup.exists && cgroup.hostMemoryKills() > this.#hitsAtStart.memory) {

@@ -134,7 +134,7 @@ export class Worker {
       discard: (box) => this.#tearDown(box),
       log: settings.log,
     });
-    this.#stopDiskGuard = guardHostDisk(settings, () => this.#boxes.values());
+    this.#stopDiskGuard = guardHostDisk(settings, () => this.#boxes.values(), this.#pool);
   }
 
   /** Takes over the sandboxes of the last server, frozen, and removes whatever else it left. */

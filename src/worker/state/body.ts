@@ -21,6 +21,7 @@ import {
   sealImage,
   verifyImage,
 } from "./memory-image.ts";
+import { flushDisk, hasDiskFailed } from "./mounted-disk.ts";
 import { copyStandIns, lineageOf, type Origin, unpack } from "./snapshots.ts";
 import { Standstill } from "./standstill.ts";
 import { type RunTool, saveFailure, syncToDisk } from "./tools.ts";
@@ -207,6 +208,18 @@ export class Body {
     });
   }
 
+  /** While the host still has room for what its disk has yet to write. */
+  flushDisk(): Promise<void> {
+    return this.#withMountedDisk(() => flushDisk(this.dir));
+  }
+
+  /** Once the host has room again. A disk that failed meanwhile is short of writes, or read-only, so that is made a crash. */
+  checkDisk(): Promise<void> {
+    return this.#withMountedDisk(async (run) => {
+      if (hasDiskFailed(this.dir)) await run.kill("the host's disk ran out, which may have cost its last writes");
+    });
+  }
+
   /** Ends its processes and drops its memory. With `imageDir`, its system is to be that image's again. */
   stop(interruption: CorralError, imageDir?: string): Promise<void> {
     return this.#inTurn(async () => {
@@ -260,6 +273,13 @@ export class Body {
 
   #inTurn<Result>(change: () => Promise<Result>): Promise<Result> {
     return this.#turns(() => (this.#ending ? Promise.reject(this.#ending) : change()));
+  }
+
+  async #withMountedDisk(work: (run: Run) => Promise<void>): Promise<void> {
+    if (!this.runtime.isDiskMounted || !this.#disk.isFileSystem) return;
+    await this.#inTurn(async () => this.run && work(this.run)).catch((err: unknown) => {
+      if (!this.#ending) this.#settings.log.warn({ err, dir: this.dir }, "cannot look after a sandbox's disk");
+    });
   }
 
   #path(name: string): string {
