@@ -142,7 +142,7 @@ void process_spawn(struct frame *request) {
 
   // The host asks again when the link broke before our answer; the command must still run once.
   struct process *process = process_find(launch.id);
-  if (request->bad || !launch.argv[0]) {
+  if (request->bad || !launch.argv[0] || !launch.ring_bytes) {
     launch.error = EINVAL;
   } else if (!process && !account_find(user, &launch.account)) {
     launch.failed_step = STEP_USER;
