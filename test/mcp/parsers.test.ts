@@ -13,6 +13,7 @@ import { selectFiles } from "../../src/cli/mcp/upload.ts";
 import { hasCode } from "../../src/contract/errors.ts";
 import { Excerpt } from "../../src/edges/mcp/excerpt.ts";
 import { temporaryFolder } from "../sdk/support.ts";
+import { cases } from "../support/cases.ts";
 import { commit, git } from "../support/decoys.ts";
 import { writeFiles } from "./support.ts";
 
@@ -40,7 +41,7 @@ test("an excerpt is the whole text, or its true start and end within the limit",
       expect(max - (bytes.length - omittedBytes)).toBeOneOf([0, 1, 2, 3, 4, 5, 6]);
     },
   );
-  fc.assert(property, { seed, numRuns: 2000 });
+  fc.assert(property, cases(seed, 2000));
 });
 
 test("an excerpt never joins bytes across a gap", () => {
@@ -87,7 +88,7 @@ test("the files chosen for an upload are those that git would not ignore", async
     const expected = nulSeparated(rawGit(root, ["ls-files", "-z", "--others", "--exclude-standard"]));
     expect((await selectFiles(project, "")).names.sort()).toEqual(expected.sort());
   });
-  await fc.assert(property, { seed, numRuns: 150 });
+  await fc.assert(property, cases(seed, 150));
 });
 
 function samplePatch() {
@@ -137,7 +138,7 @@ test("a tampered patch is refused, or git finds in it the same files as we do", 
     compared++;
     expect(ours).toEqual(expect.arrayContaining(theirs.map((line) => line.replace(/^\S+\t\S+\t/, ""))));
   });
-  fc.assert(property, { seed, numRuns: 2000 });
+  fc.assert(property, cases(seed, 2000));
   expect(compared).toBeGreaterThan(50);
 });
 
@@ -166,7 +167,7 @@ test("no archive writes outside its folder, into .git, or anything but files", a
       expect(found.isFile() || found.isDirectory()).toBe(true);
     }
   });
-  await fc.assert(property, { seed, numRuns: 200 });
+  await fc.assert(property, cases(seed, 200));
   expect(savedFiles).toBeGreaterThan(10);
 });
 

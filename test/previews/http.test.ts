@@ -11,6 +11,7 @@ import { cliWith } from "../cli/support.ts";
 import { overHttp } from "../mcp/support.ts";
 import { codeOf } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
+import { cases, damaged } from "../support/cases.ts";
 import { until, useServer } from "../support/server.ts";
 import { open, openSocket, sandboxWithApp, setting, sh, visit } from "./support.ts";
 
@@ -336,7 +337,19 @@ describe("a hostile server", () => {
       if (outcome instanceof Error) expect(outcome.code).toBe("ECONNRESET");
       else expect([code, 200, 502]).toContain(outcome.status);
     });
-    await fc.assert(property, { seed: 20270117, numRuns: 120 });
+    await fc.assert(property, cases(20270117, 120));
+    expect(server.log).not.toContain('"level":50');
+  });
+
+  test("or however a good reply is damaged", async () => {
+    const head = "HTTP/1.1 200 OK\r\nSet-Cookie: a=1; Domain=localhost\r\nLocation: http://localhost:3002/x";
+    const good = Buffer.from(`${head}\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n`);
+    const property = fc.asyncProperty(damaged(good), async (reply) => {
+      const outcome = await parrot(reply).catch((error) => error);
+      if (outcome instanceof Error) expect(outcome.code).toBe("ECONNRESET");
+      else expect(String(outcome.headers["set-cookie"])).not.toMatch(/;\s*domain\s*=/i);
+    });
+    await fc.assert(property, cases(20270117, 60));
     expect(server.log).not.toContain('"level":50');
   });
 });

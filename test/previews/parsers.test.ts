@@ -4,8 +4,9 @@ import { takeLinkTokens, withoutOurCookies } from "../../src/edges/preview/crede
 import { replyHeaders } from "../../src/edges/preview/headers.ts";
 import { targetInHost } from "../../src/edges/preview/target.ts";
 import { ConfigSchema } from "../../src/server/config-schema.ts";
+import { cases } from "../support/cases.ts";
 
-const seeded = { seed: 20270117, numRuns: 2000 };
+const seeded = cases(20270117, 2000);
 const site = new URL("https://preview.example.com");
 const pieces = (...choices: string[]) => fc.array(fc.constantFrom(...choices)).map((chosen) => chosen.join(""));
 

@@ -1,9 +1,12 @@
 import * as fs from "node:fs";
 import { join } from "node:path";
 import { Readable } from "node:stream";
+import fc from "fast-check";
 import { Header, type HeaderData } from "tar";
 import { expect, test } from "vitest";
+import { CorralError } from "../../src/contract/errors.ts";
 import { extract } from "../../src/sdk/node/extract.ts";
+import { cases, garbled } from "../support/cases.ts";
 import { codeOf, temporaryFolder } from "./support.ts";
 
 type Entry = HeaderData & { content?: string };
@@ -133,4 +136,45 @@ test.each([
     { path: "second", content: "2".repeat(5000) },
   ]);
   expect(await codeOf(extract(Readable.from([spoil(whole)]), scene().target))).toBe("file_error");
+});
+
+test("makes hard links, and skips one that leads below its own name", async () => {
+  const { target } = scene();
+  const hard = (path: string, linkpath: string): Entry => ({ type: "Link", path, linkpath });
+  const { skipped } = await unpack([{ path: "a", content: "same" }, hard("in/b", "a"), hard("c", "c/d")], target);
+  expect(skipped).toEqual([{ path: "c", reason: "it is a link to no file" }]);
+  expect(fs.statSync(join(target, "in/b")).ino).toBe(fs.statSync(join(target, "a")).ino);
+});
+
+test("no archive, whole or damaged, reaches outside the folder or fails in words that are not Corral's", async () => {
+  const { target, outside, expectContained } = scene();
+  const name = fc.array(fc.constantFrom("a", "a", "b", ".", "..", "outside", "precious"), {
+    minLength: 1,
+    maxLength: 3,
+  });
+  const path = fc.oneof(
+    { weight: 9, arbitrary: name.map((parts) => parts.join("/")) },
+    { weight: 1, arbitrary: fc.constant(outside) },
+  );
+  const entry = fc.oneof(
+    fc.record({ path, content: fc.constant("owned") }),
+    fc.record({ path, type: fc.constantFrom("Directory", "FIFO") }),
+    fc.record({ path, type: fc.constantFrom("SymbolicLink", "Link"), linkpath: path }),
+  );
+  const pieces = fc
+    .array(entry, { maxLength: 6 })
+    .chain((entries) => garbled([...entries.map((each) => archiveOf([each]).subarray(0, -1024)), archiveOf([])]));
+  let unpacked = 0;
+  const property = fc.asyncProperty(pieces, async (archive) => {
+    await extract(Readable.from(archive), target).then(
+      ({ entries }) => (unpacked += entries),
+      // Its caller puts the file system's errors into words.
+      (error) => expect(error instanceof CorralError || /^E[A-Z]+$/.test(error.code), error.stack).toBe(true),
+    );
+    expectContained();
+    fs.rmSync(target, { recursive: true, maxRetries: 5 });
+    fs.mkdirSync(target);
+  });
+  await fc.assert(property, cases(20261231, 100));
+  expect(unpacked).toBeGreaterThan(10);
 });

@@ -2,9 +2,10 @@ import { Readable } from "node:stream";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { splitLines } from "../../src/sdk/http/ndjson.ts";
+import { cases } from "../support/cases.ts";
 import { codeOf } from "./support.ts";
 
-const SEEDED = { seed: 20_240_611, numRuns: 500 };
+const SEEDED = cases(20_240_611, 500);
 
 async function linesOf(bytes: Uint8Array, cuts: number[], maxLineBytes?: number): Promise<string[]> {
   const edges = [0, ...cuts.map((cut) => cut % (bytes.length + 1)).sort((a, b) => a - b), bytes.length];

@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { CELL_LIMITS } from "../../src/contract/interpreter.ts";
 import { readMessages } from "../../src/worker/interpreter/protocol.ts";
+import { cases } from "../support/cases.ts";
 
 const read = async (line) => (await readMessages([Buffer.from(`${line}\n`)]).next()).value;
 const resultOf = (json) => read(`{"type":"result","result":{"is_main":true,"json":${json}}}`);
@@ -14,7 +15,7 @@ test("a result is left out past its depth, whatever its text holds", async () =>
     expect((await resultOf(deepest)).result.json).toEqual(JSON.parse(deepest));
     expect((await resultOf(nested(1, deepest))).type).toBe("too_deep");
   });
-  await fc.assert(property, { seed: 20261225, numRuns: 50 });
+  await fc.assert(property, cases(20261225, 50));
 });
 
 test("a result is left out past its number of values, and text has none", async () => {

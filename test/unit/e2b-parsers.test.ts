@@ -12,8 +12,9 @@ import { envelope, openEnvelopes } from "../../src/edges/e2b/envd/envelopes.ts";
 import { readFileParts } from "../../src/edges/e2b/envd/multipart.ts";
 import { noteOf, readNote } from "../../src/edges/e2b/envd/process-notes.ts";
 import { Policy } from "../../src/gate/policy.ts";
+import { cases } from "../support/cases.ts";
 
-const seeded = { seed: 20261225, numRuns: 200 };
+const seeded = cases(20261225, 200);
 const bytes = (maxLength) => fc.uint8Array({ maxLength, size: "max" }).map((array) => Buffer.from(array));
 const pieceSizes = fc.array(fc.integer({ min: 1, max: 300 }), { minLength: 1 });
 
@@ -150,7 +151,7 @@ test("an address is reachable exactly when E2B's rules say so, in which an allow
       );
     },
   );
-  fc.assert(property, { ...seeded, numRuns: 60 });
+  fc.assert(property, cases(20261225, 60));
 });
 
 test("a build's id survives being a UUID, and other tags stay as they are", () => {

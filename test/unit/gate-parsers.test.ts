@@ -17,19 +17,9 @@ import { Scrubber } from "../../src/gate/intercept/scrubber.ts";
 import { classifyOpening } from "../../src/gate/opening.ts";
 import { Refused, refuse } from "../../src/gate/refusals.ts";
 import { isStandIn, StandIns } from "../../src/gate/stand-ins.ts";
+import { cases, damaged } from "../support/cases.ts";
 
-const SEEDED = { seed: 3, numRuns: 1000 };
-
-/** `bytes` with a few changed, and perhaps cut short. */
-const damaged = (bytes) =>
-  fc
-    .tuple(
-      fc.array(fc.tuple(fc.nat(bytes.length - 1), fc.nat(255)), { maxLength: 4 }),
-      fc.option(fc.nat(bytes.length), { freq: 2 }),
-    )
-    .map(([changes, end]) =>
-      Buffer.from(Object.assign([...bytes], Object.fromEntries(changes))).subarray(0, end ?? undefined),
-    );
+const SEEDED = cases(3, 1000);
 
 function cutAt(bytes, cuts) {
   const ends = [...new Set([...cuts.map((cut) => 1 + (cut % bytes.length)), bytes.length])].sort((a, b) => a - b);
@@ -118,7 +108,7 @@ test("whatever bytes a guest sends as HTTP, the value leaves only in a request f
         .toLowerCase(),
     ).toBe("host: h.test");
   };
-  await fc.assert(fc.asyncProperty(damaged(request), check), { ...SEEDED, numRuns: 500 });
+  await fc.assert(fc.asyncProperty(damaged(request), check), cases(3, 500));
   expect(carried).toBeGreaterThan(20);
 });
 

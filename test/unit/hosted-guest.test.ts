@@ -7,8 +7,9 @@ import { hostedComputer } from "../../src/providers/hosted/guest/computer.ts";
 import { inPieces, quote } from "../../src/providers/hosted/guest/shell.ts";
 import { RemoteError } from "../../src/providers/hosted/vendor.ts";
 import { runloop } from "../../src/providers/hosted/vendors/runloop.ts";
+import { cases } from "../support/cases.ts";
 
-const SEEDED = { seed: 20261225, numRuns: 300 };
+const SEEDED = cases(20261225, 300);
 
 test("any text, once quoted, is that text to the shell", () => {
   const texts = fc.sample(fc.string({ unit: fc.constantFrom(..."'\"\\$`!*~ \n;(a)é") }), SEEDED);

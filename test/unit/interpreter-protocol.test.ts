@@ -4,8 +4,9 @@ import { expect, test } from "vitest";
 import { CorralError } from "../../src/contract/errors.ts";
 import { CELL_LIMITS, CellOutput, CellStatus } from "../../src/contract/interpreter.ts";
 import { GuestInterpreter } from "../../src/worker/interpreter/interpreter.ts";
+import { cases } from "../support/cases.ts";
 
-const SEEDED = { seed: 7, numRuns: 300 };
+const SEEDED = cases(7, 300);
 const END = {
   ...{ type: "end", context_id: "python", execution_count: 1, error: null, reason: null },
   ...{ death: null, earlier_death: null, truncated: false },

@@ -10,8 +10,9 @@ import { GuestPorts } from "../../src/worker/guest/ports.ts";
 import { Connection } from "../../src/worker/link/connection.ts";
 import { Fields, Frame, FrameSplitter, Op, PROTOCOL_VERSION } from "../../src/worker/link/frames.ts";
 import { Link } from "../../src/worker/link/link.ts";
+import { cases } from "../support/cases.ts";
 
-const seeded = { seed: 20261225, numRuns: 300 };
+const seeded = cases(20261225, 300);
 const bytes = (maxLength) => fc.uint8Array({ maxLength, size: "max" }).map((array) => Buffer.from(array));
 
 function cut(whole, sizes) {
@@ -161,6 +162,6 @@ test("whatever frames come on a port's connection, it yields only their data and
     const sent = Buffer.concat(frames.flatMap(({ op, payload }) => (op === Op.data ? payload : [])));
     expect(sent.toString("hex").startsWith(Buffer.concat(pieces).toString("hex"))).toBe(true);
   });
-  await fc.assert(property, { ...seeded, numRuns: 100 });
+  await fc.assert(property, cases(20261225, 100));
   await expect.poll(() => ports.openCount).toBe(0);
 });

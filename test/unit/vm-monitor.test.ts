@@ -6,8 +6,9 @@ import { atMost } from "../../src/worker/runtimes/vm/control.ts";
 import { Lines, MAX_LINE_BYTES } from "../../src/worker/runtimes/vm/lines.ts";
 import { Qmp } from "../../src/worker/runtimes/vm/qmp.ts";
 import { askSteward } from "../../src/worker/runtimes/vm/steward.ts";
+import { cases, damaged } from "../support/cases.ts";
 
-const seeded = { seed: 20261226, numRuns: 200 };
+const seeded = cases(20261226, 200);
 const NEVER = new AbortController().signal;
 
 /** Answers the first line that it hears with these pieces, and hangs up. */
@@ -55,6 +56,20 @@ test("bytes that hold no answer fail cleanly, from QEMU and from a steward", asy
     await expect(ask(() => pieces)).rejects.toThrow("the machine did not answer");
     const lines = peer(() => pieces);
     await expect(askSteward(lines, "ping")).rejects.toThrow("the machine did not answer");
+  });
+  await fc.assert(property, seeded);
+});
+
+test("a damaged answer is a valid one or a failure in Corral's words", async () => {
+  const answer = Buffer.from('{"return": {"status": "paused"}, "id": 1}\n');
+  const refusal = Buffer.from('{"error": {"desc": "no"}, "id": 1}\n');
+  const count = fc.oneof(damaged(Buffer.from(" 12345\n")), damaged(Buffer.from(" failed 5\n")));
+  const expectOurs = (error) =>
+    expect([error.name, error.message]).toEqual(["Error", expect.stringMatching(/^[ -~]+$/)]);
+  const property = fc.asyncProperty(fc.oneof(damaged(answer), damaged(refusal)), count, async (line, rest) => {
+    await ask(() => [line]).then(({ status = "" }) => expect(status).toBeTypeOf("string"), expectOurs);
+    const lines = peer((heard) => [heard.split(" ")[0], rest]);
+    await askSteward(lines, "ping").then((number) => expect(Number.isFinite(number)).toBe(true), expectOurs);
   });
   await fc.assert(property, seeded);
 });
