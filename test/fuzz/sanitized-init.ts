@@ -1,6 +1,6 @@
 import "../support/offline.ts";
 import { execFileSync } from "node:child_process";
-import { chmodSync, mkdtempSync, readdirSync, readlinkSync, rmSync } from "node:fs";
+import { chmodSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { beforeAll } from "vitest";
@@ -19,8 +19,9 @@ export const PRINT_REPORTS = "cat /var/tmp/sanitizer-report.* 2>/dev/null; true"
 /** Around a whole file, every sandbox has the init built with ASan and UBSan. */
 export function useSanitizedInit() {
   beforeAll(() => {
-    const [own, machines] = ["self", "1"].map((pid) => readlinkSync(`/proc/${pid}/ns/mnt`));
-    if (own === machines) throw new Error("This needs a mount namespace of its own. Run its group with scripts/test.");
+    // scripts/lib/without-network puts that name there, in a mount namespace that nothing else sees.
+    const hasOwnMounts = readFileSync("/etc/hosts", "utf8").includes("in-hosts.test");
+    if (!hasOwnMounts) throw new Error("This needs a mount namespace of its own. Run its group with scripts/test.");
     const dir = mkdtempSync(join(tmpdir(), "corral-sanitized-"));
     chmodSync(dir, 0o755);
     const sources = readdirSync("guest/init").flatMap((name) => (name.endsWith(".c") ? `guest/init/${name}` : []));
