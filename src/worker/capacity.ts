@@ -36,6 +36,14 @@ export function requireDisk(settings: WorkerSettings, boxes: Iterable<Box>, byte
   throw new CorralError("disk_full", `${message} Delete snapshots or close sandboxes.`);
 }
 
+const lastDiskMib = ({ minFreeDiskMib }: WorkerSettings) => Math.min(minFreeDiskMib / 4, LAST_DISK_MIB);
+
+/** For one that has just booted. A disk that ran out meanwhile, or is about to, could leave its home half made. */
+export function requireSoundDisk(settings: WorkerSettings, body: { hasDiskFailed: boolean }): void {
+  if (freeDiskMib(settings, []) >= lastDiskMib(settings) && !body.hasDiskFailed) return;
+  throw new CorralError("disk_full", "The host's disk ran out while the sandbox was being made. Try again later.");
+}
+
 /** A tenant with fewer sandboxes than this may use the last of the machine's memory and disk. */
 const MODEST_SANDBOXES = 10;
 
@@ -71,6 +79,13 @@ export function findShortage(
   return undefined;
 }
 
+async function writeOut({ log }: WorkerSettings, boxes: Box[]): Promise<void> {
+  log.warn({ count: boxes.length }, "the host's disk is about to run out; froze sandboxes");
+  for (const box of boxes) box.setStarved(true);
+  await pLimit(FLUSHES_AT_ONCE).map(boxes, (box) => box.body.flushDisk());
+  log.info({ count: boxes.length }, "wrote the frozen sandboxes' disks out");
+}
+
 /**
  * Disks are sparse, so together they can outgrow the host's. Below the reserve, each sandbox whose disk grows is
  * frozen until there is room again. Something else may go on to take the rest, so before that every sandbox is frozen
@@ -79,24 +94,20 @@ export function findShortage(
 export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Box>, pool: Pool): () => void {
   const bytesWhenLow = new Map<Box, number>();
   const flushed = new Set<Box>();
-  const inTurn = pLimit(FLUSHES_AT_ONCE);
   const timer = setInterval(() => {
     const freeMib = freeDiskMib(settings, boxes());
     if (freeMib >= settings.minFreeDiskMib) {
       for (const box of [...bytesWhenLow.keys(), ...flushed]) box.setStarved(false);
+      if (flushed.size > 0) settings.log.info({ freeMib }, "the host's disk has room again");
       for (const box of flushed) void box.body.checkDisk();
       bytesWhenLow.clear();
       flushed.clear();
       return;
     }
-    if (freeMib < Math.min(settings.minFreeDiskMib / 4, LAST_DISK_MIB)) {
-      if (flushed.size === 0)
-        settings.log.warn({ freeMib }, "the host's disk is about to run out; froze every sandbox");
-      for (const box of [...boxes(), ...pool.ready].filter((each) => !flushed.has(each))) {
-        flushed.add(box);
-        box.setStarved(true);
-        void inTurn(() => box.body.flushDisk());
-      }
+    if (freeMib < lastDiskMib(settings)) {
+      const rest = [...boxes(), ...pool.ready].filter((box) => !flushed.has(box));
+      for (const box of rest) flushed.add(box);
+      if (rest.length > 0) void writeOut(settings, rest);
     }
     for (const box of boxes()) {
       if (!box.isThawed) continue;

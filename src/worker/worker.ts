@@ -24,7 +24,7 @@ import { Backups } from "./backup/backups.ts";
 import { rehome } from "./backup/rehome.ts";
 import { Staging } from "./backup/staging.ts";
 import { Box, type BoxSpec } from "./box.ts";
-import { findShortage, guardHostDisk, requireDisk } from "./capacity.ts";
+import { findShortage, guardHostDisk, requireDisk, requireSoundDisk } from "./capacity.ts";
 import { Cgroup } from "./cgroup.ts";
 import { refusalOver, takeDelegation } from "./cgroup-delegation.ts";
 import { type CgroupPaths, childOf, findCgroupParent, foldersOf } from "./cgroup-layout.ts";
@@ -386,11 +386,19 @@ export class Worker {
     return lineageOf(this.snapshots.dirOf(id)).imageDir;
   }
 
-  #boot(spec: BoxSpec): Promise<Box> {
+  async #boot(spec: BoxSpec): Promise<Box> {
     // Asked again, since the machine may have filled up while this waited its turn.
     const shortage = findShortage(this.#settings, this.#boxes);
-    if (shortage) return Promise.reject(shortage);
-    return Box.create(this.#settings, join(this.#unclaimedDir, randomBytes(6).toString("hex")), this.#cgroups, spec);
+    if (shortage) throw shortage;
+    const dir = join(this.#unclaimedDir, randomBytes(6).toString("hex"));
+    const box = await Box.create(this.#settings, dir, this.#cgroups, spec);
+    try {
+      requireSoundDisk(this.#settings, box.body);
+      return box;
+    } catch (error) {
+      this.#tearDown(box);
+      throw error;
+    }
   }
 
   async #makeForPool(spec: BoxSpec): Promise<Box | undefined> {

@@ -1,8 +1,9 @@
 /** Something other than a sandbox takes the last of the host's disk. */
 import { execFileSync, spawnSync } from "node:child_process";
-import { mkdtempSync, readFileSync, rmSync, statfsSync, statSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, statfsSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, expect, test } from "vitest";
 import { MIB } from "../../src/contract/units.ts";
 import { readRecord } from "../../src/worker/box-record.ts";
@@ -60,6 +61,19 @@ test("acknowledged files are written out in time, calls fail by name and can be 
   await api.ok("POST", `${box.path}/stop`);
   expect((await api.ok("POST", `${box.path}/resume`)).data.crashes).toBe(0);
   expect((await box.read("kept")).equals(content)).toBe(true);
+});
+
+test("a sandbox that was being made as the disk ran out is refused, and leaves nothing", async () => {
+  const pool = join(server.home, "pool");
+  const creating = api.call("POST", "/sandboxes", { disk_mib: 64 });
+  while (readdirSync(pool).length === 0) await sleep(1);
+  server.child.kill("SIGSTOP");
+  fill("most", 50);
+  server.child.kill("SIGCONT");
+  const reply = await creating;
+  makeRoom();
+  expect(reply).toMatchObject({ error: "disk_full", message: expect.stringContaining("being made") });
+  await until(() => readdirSync(pool).length === 0, "its folder to go");
 });
 
 test("a disk that failed before the server could act is mounted afresh, and its owner is told", async () => {

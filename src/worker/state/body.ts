@@ -88,6 +88,14 @@ export class Body {
     return existsSync(this.#path(MEMORY_DIR));
   }
 
+  get #hasMountedDisk(): boolean {
+    return this.run !== undefined && this.runtime.isDiskMounted && this.#disk.isFileSystem;
+  }
+
+  get hasDiskFailed(): boolean {
+    return this.#hasMountedDisk && hasDiskFailed(this.dir);
+  }
+
   cpuUs(): number {
     // A reading that fell while the control group was being replaced would have its CPU billed again.
     this.#cpuUs = Math.max(this.#cpuUs, this.record.pastCpuUs + (this.cgroup.exists ? this.cgroup.cpuUs() : 0));
@@ -216,7 +224,7 @@ export class Body {
   /** Once the host has room again. A disk that failed meanwhile is short of writes, or read-only, so that is made a crash. */
   checkDisk(): Promise<void> {
     return this.#withMountedDisk(async (run) => {
-      if (hasDiskFailed(this.dir)) await run.kill("the host's disk ran out, which may have cost its last writes");
+      if (this.hasDiskFailed) await run.kill("the host's disk ran out, which may have cost its last writes");
     });
   }
 
@@ -276,8 +284,7 @@ export class Body {
   }
 
   async #withMountedDisk(work: (run: Run) => Promise<void>): Promise<void> {
-    if (!this.runtime.isDiskMounted || !this.#disk.isFileSystem) return;
-    await this.#inTurn(async () => this.run && work(this.run)).catch((err: unknown) => {
+    await this.#inTurn(async () => this.run && this.#hasMountedDisk && work(this.run)).catch((err: unknown) => {
       if (!this.#ending) this.#settings.log.warn({ err, dir: this.dir }, "cannot look after a sandbox's disk");
     });
   }

@@ -15,7 +15,15 @@ export async function flushDisk(dir: string): Promise<void> {
 
 /** Whether a write has failed since it was mounted. The guest is not told, and may still see what was lost. */
 export function hasDiskFailed(dir: string): boolean {
-  const { dev } = statSync(mountOf(dir));
+  try {
+    return countsFailures(statSync(mountOf(dir)).dev);
+  } catch {
+    // It has died, which is told of elsewhere; or the kernel keeps no counts.
+    return false;
+  }
+}
+
+function countsFailures(dev: number): boolean {
   const [major, minor] = [(dev >> 8) & 0xfff, (dev & 0xff) | ((dev >>> 12) & 0xfff00)];
   const name = basename(readlinkSync(`/sys/dev/block/${major}:${minor}`));
   // A failed write of a file's data is only a warning to ext4.
