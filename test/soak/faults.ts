@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { readRecord } from "../../src/worker/box-record.ts";
 import { keeperPids } from "../support/leftovers.ts";
-import type { TestServer } from "../support/server.ts";
+import { type TestServer, until } from "../support/server.ts";
 import type { Dice } from "./dice.ts";
 import type { HostDisk } from "./host-disk.ts";
 
@@ -11,7 +11,8 @@ export type Fault = "server_killed" | "sandbox_killed" | "disk_low" | "disk_full
 
 /** The server takes a moment to notice that there is room again, and to record what failed meanwhile. */
 const AFTERMATH_MS = 5000;
-const [LAST_MIB, WARNING_MS] = [50, 3000];
+/** Little enough for the server to freeze everything. */
+const LAST_MIB = 30;
 
 /** Does the harm, and remembers when, since only that excuses an error. */
 export class Faults {
@@ -30,7 +31,9 @@ export class Faults {
   }
 
   wasKilled(sandboxId: string) {
-    return this.#victims.has(readRecord(join(this.server.home, "sandboxes", sandboxId))?.cgroup.pids);
+    const record = readRecord(join(this.server.home, "sandboxes", sandboxId));
+    // One that was waking as the disk ran out may be restarted by the server. Its files must be whole all the same.
+    return this.#victims.has(record?.cgroup.pids) || /disk ran out/.test(record?.lastCrash);
   }
 
   async strike(fault: Fault, dice: Dice) {
@@ -65,19 +68,21 @@ export class Faults {
     }
   }
 
-  /** As a program that writes would, it leaves the server a moment. One that does not is outside the guarantee. */
-  async #fillToTheEnd() {
-    await sleep(WARNING_MS);
-    await this.disk.fill(0);
-  }
-
+  /** The guarantee is for a disk that fills slowly enough for the server to act, as it does under a program that writes. */
   async #fillDisk(leftMib: number, dice: Dice) {
+    const logStart = this.server.log.length;
+    const times = (words: string) => this.server.log.slice(logStart).split(words).length - 1;
+    const isWrittenOut = () => times("about to run out") > 0 && times("about to run out") === times("disks out");
     try {
       await this.disk.fill(leftMib || LAST_MIB);
-      if (leftMib === 0) await this.#fillToTheEnd();
+      if (leftMib === 0) {
+        await until(isWrittenOut, "the server to write its disks out", 180_000);
+        await this.disk.fill(0);
+      }
       await sleep(dice.between(500, 3000));
     } finally {
       this.disk.makeRoom();
     }
+    if (times("about to run out") > 0) await until(() => times("has room again"), "the server to notice the room");
   }
 }

@@ -107,7 +107,7 @@ export class Subject {
     await this.verify();
     const [paidCents, wasKilled] = [this.#paidCents, this.wasKilled];
     const { data } = await this.call("DELETE", "");
-    expect(data, this.id).toMatchObject({
+    expect(data, `${this.id}: ${data.state_reason}, ${data.last_crash}`).toMatchObject({
       state: "ended",
       state_reason: "terminated",
       ...(!wasKilled && { crashes: 0 }),
