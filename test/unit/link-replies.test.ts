@@ -2,6 +2,7 @@
 import { EventEmitter } from "node:events";
 import { Duplex, Readable } from "node:stream";
 import fc from "fast-check";
+import { Header } from "tar/header";
 import { expect, test } from "vitest";
 import { z } from "zod";
 import { ExitStatus, ProcessInfo } from "../../src/contract/commands.ts";
@@ -124,3 +125,16 @@ test.each([
 ])("the replies to a command's %s give a valid result or one of Corral's errors", (_name, op, replies, call, result) =>
   check(replies, (heard) => call(commandsThatHear(heard, op)), result),
 );
+
+test("a folder is packed whatever the times of its files", async () => {
+  const late = new Fields()
+    .string("d")
+    .u32(FOLDER)
+    .u32(0)
+    .u32(0)
+    .u64(0)
+    .u64(Date.UTC(2300, 0) + 1)
+    .string("");
+  const pieces = await all(filesThatHear([late.toFrame(Op.item), OK, OK]).readArchive(path));
+  expect(new Header(pieces[0]).mtime).toEqual(new Date(Date.UTC(2300, 0)));
+});

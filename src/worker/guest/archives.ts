@@ -17,7 +17,9 @@ const BLOCK_BYTES = 512;
 const END_MARKER = Buffer.alloc(2 * BLOCK_BYTES);
 
 function encodeHeader(status: Status, fields: HeaderData): Buffer {
-  const data = { mode: status.mode, uid: status.uid, gid: status.gid, mtime: new Date(status.modified_at), size: 0 };
+  // Past the year 2242 a header's time is binary, and then a fraction of a second cannot be written.
+  const mtime = new Date(new Date(status.modified_at).setUTCMilliseconds(0));
+  const data = { mode: status.mode, uid: status.uid, gid: status.gid, mtime, size: 0 };
   const block = Buffer.alloc(BLOCK_BYTES);
   const needsPax = new Header({ ...data, ...fields }).encode(block);
   return needsPax ? Buffer.concat([new Pax({ ...data, ...fields }).encode(), block]) : block;
