@@ -183,7 +183,9 @@ test("a header's value is taken whole or refused, and its own text is never show
     }
     const [[name, parts]] = rules[0].headers;
     const joined = parts.map((part) => (typeof part === "string" ? part : `\${e2b.secrets.${part.secret}}`)).join("");
-    expect([name, joined.toLowerCase()]).toEqual(["x-a", text.trim().toLowerCase()]);
+    // A secret's name is trimmed, as it is everywhere.
+    const trimmed = text.trim().replace(/(\$\{e2b\.secrets\.\w+) +\}/g, "$1}");
+    expect([name, joined.toLowerCase()]).toEqual(["x-a", trimmed.toLowerCase()]);
     expect(JSON.stringify(shownTransforms(data))).not.toMatch(/(?<!secrets\.\w*)PRIVATE/);
   });
   fc.assert(property, seeded);
