@@ -131,7 +131,7 @@ test("any file gives either valid settings or invalid_config", () => {
 
 test("docs/configuration.md lists exactly the settings there are, and its example loads", () => {
   const page = readFileSync(new URL("../../docs/configuration.md", import.meta.url), "utf8");
-  const listed = [...page.matchAll(/^\| `([a-z_.]+)` +\|/gm)].map(([, key]) => key);
+  const listed = [...page.matchAll(/^\| `([a-z0-9_.]+)` +\|/gm)].map(([, key]) => key);
   expect(listed.toSorted()).toEqual(CONFIG_KEYS.toSorted());
   expect(load(/```toml\n([^`]*)```/.exec(page)?.[1] ?? "").pool.size).toBe(8);
 });

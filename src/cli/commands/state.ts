@@ -63,7 +63,8 @@ export async function listSnapshots({ key, json }: JsonFlag & { key?: string }):
 
 export async function removeSnapshot(reference: string, flags: JsonFlag): Promise<void> {
   const removed = await new Corral().snapshots.remove(reference).catch((error: unknown) => {
-    if (!hasCode(error, "snapshot_not_found")) throw error;
+    // Only an id reaches another key's snapshot. A name would find one that the list does not show.
+    if (!hasCode(error, "snapshot_not_found") || !reference.startsWith("snap_")) throw error;
     return new Corral({ owner: true }).snapshots.remove(reference);
   });
   if (flags.json) return printJson(snakeKeys(removed));
