@@ -109,6 +109,9 @@ export async function planResume(
       const { data } = await renewal.commit(tx, reading);
       if (data.state === "running") return { data };
       // Undone as a whole, so that it keeps its time of retention.
+      if (data.state_reason === "host_disk_full") {
+        throw new CorralError("disk_full", "The host's own disk is nearly full. Resume it once there is room again.");
+      }
       throw new CorralError("sandbox_paused", whyPaused(sandbox.id, data.state_reason));
     },
   };

@@ -47,9 +47,11 @@ test("acknowledged files are written out in time, calls fail by name and can be 
     "its disk",
     20_000,
   );
+  await api.ok("POST", `${box.path}/pause`);
+  expect(await api.call("POST", `${box.path}/resume`)).toMatchObject({ status: 507, error: "disk_full" });
   fill("rest", 0);
   writeOut(box);
-  expect(await box.tryExec("true")).toMatchObject({ status: 507, error: "disk_full" });
+  expect(await stopped.tryExec("true")).toMatchObject({ status: 507, error: "disk_full" });
   const create = () => api.call("POST", "/sandboxes", {}, { headers: { "idempotency-key": "again" } });
   expect(await create()).toMatchObject({ status: 507, error: "disk_full" });
   for (const pid of keeperPids(dirOf(stopped))) process.kill(pid, "SIGTERM");
