@@ -30,14 +30,16 @@ const STORAGE = "storage";
 const RETRY_MS = 5000;
 const DORMANT_MARGIN_MS = 2500;
 const PAUSED_TICK_MS = 60_000;
-/** A longer time between readings means that the server was down, and the rest of it is free. */
-const MAX_STORAGE_STEP_MS = 2 * PAUSED_TICK_MS;
+/** A cluster has very many of these, and their size does not change. */
+const SHELVED_TICK_MS = 3_600_000;
 
 export interface Reading extends Meter, Moment {
   /** Corral kept it frozen through no wish of the caller's, so the time since the last reading is free. */
   waived?: boolean;
   /** Nothing runs in it, so its lease is renewed late. */
   isDormant?: boolean | undefined;
+  /** It is only in the bucket. */
+  isShelved?: boolean | undefined;
 }
 
 const marksOf = ({ nowMs, cpuUs, awakeMs }: Reading) => ({
@@ -89,7 +91,9 @@ async function settleRunning(tx: Db, tab: Tab, tariff: Tariff, reading: Reading)
 
 /** Storage is charged afterwards, if it fits. What does not is only counted: it is no debt, and no reason to delete. */
 async function settlePaused(tx: Db, tab: Tab, tariff: Tariff, reading: Reading): Promise<Partial<Tab>> {
-  const storedMs = Math.min(Math.max(reading.nowMs - tab.read_at_ms, 0), MAX_STORAGE_STEP_MS);
+  // A longer time between readings means that the server was down, and the rest of it is free.
+  const longestMs = 2 * Math.max((tab.renew_at_ms ?? 0) - tab.read_at_ms, PAUSED_TICK_MS);
+  const storedMs = Math.min(Math.max(reading.nowMs - tab.read_at_ms, 0), longestMs);
   const stored_mib_ms = tab.stored_mib_ms + Math.floor(reading.diskBytes / MIB) * storedMs;
   const dueMicros = storageMicros(tariff, stored_mib_ms) - storageMicros(tariff, tab.stored_mib_ms);
   if (dueMicros === 0 || (await tryHold(tx, tab, STORAGE, dueMicros, reading))) {
@@ -129,7 +133,7 @@ export async function renewSlice(
   let tab = await readTab(tx, sandboxId);
   const tariff = tariffOf(tab);
   if (!tariff) throw new Error(`${sandboxId} is not a session`);
-  tab = await settle(tx, tab, tariff, reading, reading.nowMs + PAUSED_TICK_MS);
+  tab = await settle(tx, tab, tariff, reading, reading.nowMs + (reading.isShelved ? SHELVED_TICK_MS : PAUSED_TICK_MS));
   if (terms.maxCostMicros !== undefined) {
     if (terms.maxCostMicros < tab.charged_micros) {
       const spent = toCents(tab.charged_micros);

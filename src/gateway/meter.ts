@@ -21,7 +21,8 @@ export async function readMeter(context: Context, { id, service }: Pick<Sandbox,
     ? ((await provider.nodes.status(id)) ?? { meter: NO_USE })
     : { condition: await provider.condition(id), meter: await provider.meter(id) };
   const waived = condition?.starved || provider.hosting?.isStranded(id);
-  return { ...momentFor(context, service), ...meter, waived, isDormant: condition?.isDormant, condition };
+  const rest = { isDormant: condition?.isDormant, isShelved: condition?.place === "bucket" };
+  return { ...momentFor(context, service), ...meter, ...rest, waived, condition };
 }
 
 /** A renewal alone could end its pause, and it must be fetched before its meter starts. */

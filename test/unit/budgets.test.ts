@@ -60,6 +60,34 @@ test("paused bills only storage, and what no budget covers is shown, never charg
   await expectSoundBooks(model);
 });
 
+function withCondition({ provider }, fields) {
+  const usual = provider.condition;
+  provider.condition = async (id) => ({ ...(await usual(id)), ...fields });
+}
+
+const holdsOf = async ({ store }) =>
+  (await store.db.selectFrom("transfers").select("id").where("kind", "=", "hold").execute()).length;
+
+test("a session in the bucket is charged once an hour, for all of that hour", async () => {
+  await using model = await modelledGateway();
+  const sandbox = await session(model, { lifetime_ms: 100 * HOUR_MS });
+  withCondition(model, { place: "bucket" });
+  await model.gateway.changeState(model.request(), "pause", sandbox.id, { retention_ms: 10 * HOUR_MS });
+  await runFor(model, HOUR_MS, 60_000);
+  expect([(await itemsOf(sandbox)).storage, await holdsOf(model)]).toEqual([0.6164, 2]);
+});
+
+test("a session with no process is renewed less often, and its lease never lapses", async () => {
+  await using model = await modelledGateway();
+  const { id } = await session(model, { lifetime_ms: HOUR_MS });
+  withCondition(model, { isDormant: true });
+  for (let second = 0; second < 300; second++) {
+    await runFor(model, 1000, 1000);
+    expect(model.provider.boxes.get(id).leaseUntilMs).toBeGreaterThan(model.nowMs);
+  }
+  expect(await holdsOf(model)).toBeLessThan(15);
+});
+
 test("a server that was down bills a running session to the end of its slice, and a paused one two minutes", async () => {
   await using model = await modelledGateway();
   const sandbox = await session(model, { lifetime_ms: 100 * HOUR_MS });
