@@ -13,6 +13,9 @@ import type { Plan } from "./path.ts";
 import { FREE } from "./price.ts";
 import { alertOnRefusal } from "./webhook.ts";
 
+/** One that is only between two commands keeps its half slice of margin. */
+const DORMANT_AFTER_MS = 10_000;
+
 export type Reading = Use & { condition: Condition | undefined };
 
 export async function readMeter(context: Context, { id, service }: Pick<Sandbox, "id" | "service">): Promise<Reading> {
@@ -21,8 +24,12 @@ export async function readMeter(context: Context, { id, service }: Pick<Sandbox,
     ? ((await provider.nodes.status(id)) ?? { meter: NO_USE })
     : { condition: await provider.condition(id), meter: await provider.meter(id) };
   const waived = condition?.starved || provider.hosting?.isStranded(id);
-  const rest = { isDormant: condition?.isDormant, isShelved: condition?.place === "bucket" };
-  return { ...momentFor(context, service), ...meter, ...rest, waived, condition };
+  const moment = momentFor(context, service);
+  const rest = {
+    isDormant: condition?.isDormant && moment.nowMs - condition.activeAtMs >= DORMANT_AFTER_MS,
+    isShelved: condition?.place === "bucket",
+  };
+  return { ...moment, ...meter, ...rest, waived, condition };
 }
 
 /** A renewal alone could end its pause, and it must be fetched before its meter starts. */
@@ -84,8 +91,8 @@ export function planRenewal(context: Context, sandbox: Sandbox, changes: Renewal
     follow = async () => {
       const { hosting, nodes } = serviceOf(context, service).provider;
       const hasWoken = sandbox.state === "paused" && moved.state === "running";
-      // It may be on another node, or on one that has missed a change.
-      if (hasWoken && nodes) await applyEgress(context, id);
+      // It may be on another node, on one that has missed a change, or on the disk since before this server.
+      if (hasWoken && (nodes || (!hosting && reading.condition?.memory !== "resident"))) await applyEgress(context, id);
       await enforceState(context, moved, tab.lease_until_ms);
       // A hosted provider takes no change of network while it rests, and its key may have been narrowed since.
       if (hasWoken && hosting) await applyEgress(context, id);
@@ -106,6 +113,12 @@ export function planRenewal(context: Context, sandbox: Sandbox, changes: Renewal
   return { ...plan, renew };
 }
 
+/** Before a change of its size, which would otherwise count for all the time since its last, hourly, tick. */
+export async function settleStorage(context: Context, sandbox: Sandbox, reading: Reading): Promise<void> {
+  if (!reading.isShelved || !isHeld(sandbox)) return;
+  await context.store.transact((tx) => planRenewal(context, sandbox).renew(tx, reading));
+}
+
 class Rehearsed extends Error {}
 
 /**
@@ -115,6 +128,7 @@ class Rehearsed extends Error {}
 export async function loadIfPayable(context: Context, sandbox: Sandbox, changes: Renewal): Promise<void> {
   const renewal = planRenewal(context, sandbox, changes);
   const reading = await renewal.run();
+  await settleStorage(context, sandbox, reading);
   let wouldRun = false;
   try {
     await context.store.transact(async (tx) => {

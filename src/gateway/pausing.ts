@@ -16,7 +16,7 @@ import {
 import { type Context, serviceOf } from "./context.ts";
 import { hasMovableEnd, restartsItsClock } from "./hosted/abilities.ts";
 import { callerForTimers, describe, requireLive, requireRunning, requireSession, whyPaused } from "./lookup.ts";
-import { carryOutRenewal, loadIfPayable, planRenewal, type Reading, readMeter } from "./meter.ts";
+import { carryOutRenewal, loadIfPayable, planRenewal, type Reading, readMeter, settleStorage } from "./meter.ts";
 import { type Plan, perform } from "./path.ts";
 import { requireLifetime } from "./policy.ts";
 import { requireWithinKey } from "./update.ts";
@@ -192,6 +192,7 @@ export function planReplacement(
   return {
     ...renewal,
     async run() {
+      await settleStorage(context, sandbox, await readMeter(context, sandbox));
       await replace();
       if (sandbox.state === "running") await serviceOf(context, sandbox.service).provider.load(sandbox.id);
       return readMeter(context, sandbox);

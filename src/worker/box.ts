@@ -202,7 +202,10 @@ export class Box {
   gauges(): Gauges {
     const { isThawed, isAlive } = this;
     const [last, awakeMs] = [this.#lastGauges, this.#awake.totalMs];
-    if (last?.awakeMs === awakeMs && last.isAlive === isAlive && !isThawed && !this.body.isBusy) return last.gauges;
+    if (last?.awakeMs === awakeMs && last.isAlive === isAlive && !isThawed && !this.body.isBusy) {
+      // What it wrote may still be on its way to the disk.
+      return isAlive ? { ...last.gauges, diskBytes: this.diskBytes() } : last.gauges;
+    }
     const gauges = this.body.gauges();
     this.#lastGauges = isThawed || this.body.isBusy ? undefined : { gauges, awakeMs, isAlive };
     return gauges;

@@ -77,10 +77,24 @@ test("a session in the bucket is charged once an hour, for all of that hour", as
   expect([(await itemsOf(sandbox)).storage, await holdsOf(model)]).toEqual([0.6164, 2]);
 });
 
+test("one that rests on the disk through a restart has its network before it runs, however it comes to", async () => {
+  await using model = await modelledGateway();
+  const { id } = await session(model, { lifetime_ms: HOUR_MS, network: "public" });
+  withCondition(model, { memory: "on_disk" });
+  await model.gateway.books.revokeKey(model.owner, "agent");
+  const box = model.provider.boxes.get(id);
+  const leases = [];
+  box.egress = undefined;
+  model.provider.lease = async () => void leases.push(box.egress?.network);
+  await model.store.db.updateTable("keys").set({ revoked_at_ms: null }).execute();
+  await runFor(model, 60_000, 60_000);
+  expect(leases).toMatchObject([{ allow: ["public"] }]);
+});
+
 test("a session with no process is renewed less often, and its lease never lapses", async () => {
   await using model = await modelledGateway();
   const { id } = await session(model, { lifetime_ms: HOUR_MS });
-  withCondition(model, { isDormant: true });
+  withCondition(model, { isDormant: true, activeAtMs: model.nowMs });
   for (let second = 0; second < 300; second++) {
     await runFor(model, 1000, 1000);
     expect(model.provider.boxes.get(id).leaseUntilMs).toBeGreaterThan(model.nowMs);

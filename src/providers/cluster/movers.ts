@@ -76,7 +76,8 @@ export class Movers {
     return this.holding(volumeIds, async () => {
       const lost = await this.#lostAmong(volumeIds, false);
       return this.#tryNodes(wish, volumeIds, async (node) => {
-        await this.#arrive(node, await this.#bringVolumes(volumeIds, lost.splice(0), node));
+        await this.#arrive(node, await this.#bringVolumes(volumeIds, lost, node));
+        lost.length = 0;
         await settle(node);
       });
     });

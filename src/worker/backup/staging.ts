@@ -73,7 +73,9 @@ export class Staging {
     };
     // Saving memory cuts a guest's connections, which only a paused one can spare. A volume is copied at another instant.
     const hasMemory =
-      box.pausedAtMs <= Date.now() && body.record.volumes.length === 0 && box.condition.memory !== "none";
+      (!box.isAlive || box.pausedAtMs <= Date.now()) &&
+      body.record.volumes.length === 0 &&
+      box.condition.memory !== "none";
     const withoutMemory = (error: unknown) => (hasCode(error, "sandbox_ended") ? Promise.reject(error) : copy(false));
     const { cgroup: _, ...record } = await (hasMemory ? copy(true).catch(withoutMemory) : copy(false));
     // With no control group in its record, no restored copy can ever freeze or kill the original. See `rehome`.

@@ -137,6 +137,8 @@ export class Body {
     if (run) this.#attend(run);
     else if (record.booted && this.hasSavedMemory) this.change({ booted: false });
     else if (record.booted) this.#noteCrash("it stopped while the server was down, as at a reboot of the host");
+    // The last server may have been stopped to make room.
+    if (run) await this.checkDisk();
   }
 
   /** Has it running: from its saved memory if that can be used, and otherwise from its files. */
