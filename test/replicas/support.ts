@@ -9,6 +9,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect } from "vitest";
 import { keeperPids, leftovers } from "../support/leftovers.ts";
+import { cgroupOf } from "../support/machine.ts";
 import { startPostgres } from "../support/postgres.ts";
 import { startBucket } from "../support/s3.ts";
 import { TestServer, until } from "../support/server.ts";
@@ -143,6 +144,10 @@ export class TestCluster {
 
   get home() {
     return this.workers[0].home;
+  }
+
+  cgroupOf(sandboxId: string) {
+    return cgroupOf(this.home, sandboxId);
   }
 
   get log() {
