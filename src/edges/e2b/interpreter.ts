@@ -1,6 +1,7 @@
 /** What E2B's code interpreter inside a sandbox would answer. */
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { type Context, Hono } from "hono";
+import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { CorralError } from "../../contract/errors.ts";
 import { guestPath, variables } from "../../contract/fields.ts";
@@ -23,6 +24,8 @@ import { type E2bHost, type Env, watchCaller } from "./http.ts";
 
 /** A client's time limit starts with the headers. An error before then still gets its own status. */
 const HEADERS_DELAY_MS = 200;
+/** Until a cell has run there, the sandbox may turn out to have no interpreter, which takes a look at its files. */
+const FIRST_HEADERS_DELAY_MS = 3000;
 const KEEPALIVE_MS = 5000;
 const NEVER_RENDERED = {
   "x-content-type-options": "nosniff",
@@ -86,6 +89,8 @@ export function interpreterApp(gateway: Gateway, host: E2bHost): Hono<Env> {
     return [...(await admit(c, how)), body] as const;
   }
 
+  const haveRunCells = new LRUCache<string, true>({ max: 10_000 });
+
   async function execute(c: Context<Env>): Promise<Response> {
     const { outgoing } = c.env;
     const { signal } = watchCaller(outgoing);
@@ -99,12 +104,14 @@ export function interpreterApp(gateway: Gateway, host: E2bHost): Hono<Env> {
       outgoing.headersSent || outgoing.writeHead(200, { "content-type": "application/x-ndjson", ...NEVER_RENDERED });
     const textOf = (...lines: object[]) => lines.map((line) => `${JSON.stringify(line)}\n`).join("");
     const keepAlive = () => begin() && !outgoing.writableNeedDrain && outgoing.write(textOf({ type: "keepalive" }));
-    const timers = [setTimeout(keepAlive, HEADERS_DELAY_MS), setInterval(keepAlive, KEEPALIVE_MS)];
+    const delayMs = haveRunCells.has(sandboxId) ? HEADERS_DELAY_MS : FIRST_HEADERS_DELAY_MS;
+    const timers = [setTimeout(keepAlive, delayMs), setInterval(keepAlive, KEEPALIVE_MS)];
     // A caller who has gone has already interrupted the cell, which is then left to end.
     const send = (output: CellOutput) =>
       begin() && write(outgoing, Buffer.from(textOf(lineOf(output))), signal).catch(() => {});
     try {
       const { data } = await gateway.runCode({ key, terms: {}, signal }, sandboxId, params, send);
+      haveRunCells.set(sandboxId, true);
       if (data.reason === "sandbox_ended" || data.reason === "sandbox_paused")
         throw new CorralError(data.reason, data.message ?? "");
       begin();

@@ -30,14 +30,18 @@ export async function startUp(
   }
 
   if (readyCommand === undefined) return sleep(SETTLING_MS, undefined, { signal }).then(requireNoFailure);
+  let last: string | undefined;
   for (const deadlineMs = Date.now() + readyTimeoutMs; ; await sleep(POLL_MS, undefined, { signal })) {
     const timeoutMs = Math.max(deadlineMs - Date.now(), POLL_MS);
     const check = { ...launch, command: readyCommand, timeoutMs, maxOutputBytes: SHOWN_BYTES };
     const { status, stderr } = await commands.run(check, signal);
     await requireNoFailure();
     if (status.exit_code === 0) return;
+    // A try that the deadline cut off says less than the one before it.
+    if (!status.timed_out || last === undefined) {
+      last = `It last exited with ${status.exit_code}${stderr.length > 0 ? `: ${stderr.toString().trim()}` : ""}`;
+    }
     if (Date.now() < deadlineMs) continue;
-    const last = `It last exited with ${status.exit_code}${stderr.length > 0 ? `: ${stderr.toString().trim()}` : ""}`;
     const message = `The ready command did not succeed in ${readyTimeoutMs} ms. ${last}. Correct it, or raise ready_timeout_ms.`;
     throw new CorralError("build_failed", message);
   }
