@@ -18,7 +18,8 @@ export async function cli(report: Report): Promise<void> {
   await run(join(packageRoot, "scripts/lib/install-test-packages"), ["bubblewrap", "socat", "ripgrep"]);
   await run("npm", ["install", "--prefix", dir, "--ignore-scripts", "--no-audit", SRT]);
   // As it is installed. In a clone it first looks whether its build is current.
-  for (const name of ["bin", "dist", "package.json"]) cpSync(join(packageRoot, name), join(dir, "corral", name), { recursive: true });
+  for (const name of ["bin", "dist", "package.json"])
+    cpSync(join(packageRoot, name), join(dir, "corral", name), { recursive: true });
   await using server = await startServer();
   const env = { ...inheritedVariables(), CORRAL_HOME: server.home, HOME: dir };
   const command = (program: string, args: string[]) => () =>
