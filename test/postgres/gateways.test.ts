@@ -56,6 +56,10 @@ test("a call that was taken for dead and then succeeds is free, and its history 
   expect(await last()).toMatchObject({ outcome: "running" });
   vi.spyOn(model.stores[0].peers, "isAlive").mockResolvedValue(false);
   await model.one.reconcile();
+  // Its connection may only have been reset.
+  expect(await last()).toMatchObject({ outcome: "running" });
+  model.pass(5000);
+  await model.one.reconcile();
   expect(await last()).toMatchObject({ outcome: "failed" });
   command.open();
   expect(await running).toMatchObject({ charged_cents: 0 });

@@ -19,6 +19,7 @@ from jupyter_client.connect import write_connection_file
 from .protocol import Json, Variables
 from .session import LeanSession
 
+ASK_AGAIN_S = 5
 START_S = 60
 GREETING_S = 0.1
 REPLY_S = 1
@@ -158,8 +159,12 @@ class Kernel:
 
     async def _greet(self) -> None:
         """What is published before the subscription has arrived is lost, so this asks until it hears both answers."""
-        while not (await self._ask("kernel_info_request", {}, ignore)).is_idle:
-            pass
+        while True:
+            # A kernel that is still starting can miss a request altogether.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(ASK_AGAIN_S):
+                    if (await self._ask("kernel_info_request", {}, ignore)).is_idle:
+                        return
 
     async def _ask(self, kind: str, content: Json, listener: Listener, metadata: Json | None = None) -> _Exchange:
         message = self._session.msg(kind, content, metadata=metadata)
