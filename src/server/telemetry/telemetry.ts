@@ -61,7 +61,7 @@ export class Telemetry {
         const status = outgoing.headersSent ? outgoing.statusCode : CALLER_LEFT;
         const report = { ...notes, method, status, durationMs: performance.now() - startedMs };
         span?.end(report);
-        this.#record((recorder) => recorder.request(report));
+        this.#recordRequest(report);
         this.#logRequest(report, span?.traceId);
       });
       requests.run(notes, respond, incoming, outgoing);
@@ -84,6 +84,11 @@ export class Telemetry {
 
   async stop(): Promise<void> {
     await this.#tracer?.stop();
+  }
+
+  /** A method of its own, so that what waits in the backlog holds the report and not the whole request. */
+  #recordRequest(report: RequestReport): void {
+    this.#record((recorder) => recorder.request(report));
   }
 
   #record(record: (recorder: Recorder) => void): void {
