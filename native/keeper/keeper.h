@@ -30,6 +30,9 @@ void forbid_reserving(void);
 // Exits only when the sandbox must end. SIGALRM must be blocked.
 _Noreturn void keep_quotas(pid_t sandbox);
 
+// Makes programs start sooner in a gVisor that is started after this.
+void untrap_cpuid(void);
+
 // `ids` are the first subordinate user id, the first group id, and how many there are of each.
 _Noreturn void run_as_namespace_root(const char *sandboxes_path, char **ids, char **argv);
 

@@ -183,6 +183,7 @@ static void run_step(char **words) {
   else if (IS("folder", 2)) mount_folder(words[1], words[2], false);
   else if (IS("read-only-folder", 2)) mount_folder(words[1], words[2], true);
   else if (IS("forbid-reserving", 0)) forbid_reserving();
+  else if (IS("untrap-cpuid", 0)) untrap_cpuid();
   else if (IS("quota", 2)) add_quota(words[1], words[2]);
   else if (IS("mkdir", 1)) {
     for (int i = 1; i < count; i++)

@@ -71,6 +71,7 @@ export function gvisorPlan(boot: Boot, cgroup: Cgroup): Step[] {
     ["bind", boot.guestDir, "guest"],
     ["mount", "tmpfs", "state", "size=1m,mode=700"],
     ...PROC_STEPS,
+    ["untrap-cpuid"],
     ...cgroup.joinFiles.map((file) => ["cgroup", file]),
     [
       ...["hold-runtime", "state/config.json", boot.programPath],
