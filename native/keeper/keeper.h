@@ -33,6 +33,11 @@ _Noreturn void keep_quotas(pid_t sandbox);
 // Makes programs start sooner in a gVisor that is started after this.
 void untrap_cpuid(void);
 
+// Sets the scheduling policy of gVisor's helper processes, as they appear. The signal says when to tend them again.
+#define STUBS_SIGNAL SIGUSR1
+void begin_tending_stubs(pid_t sandbox);
+void tend_stubs(pid_t sandbox);
+
 // `ids` are the first subordinate user id, the first group id, and how many there are of each.
 _Noreturn void run_as_namespace_root(const char *sandboxes_path, char **ids, char **argv);
 

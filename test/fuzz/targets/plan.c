@@ -21,6 +21,8 @@ void add_quota(const char *path, const char *limit_bytes) { abort(); }
 bool has_quotas(void) { abort(); }
 void forbid_reserving(void) { abort(); }
 void untrap_cpuid(void) { abort(); }
+void begin_tending_stubs(pid_t sandbox) { abort(); }
+void tend_stubs(pid_t sandbox) { abort(); }
 _Noreturn void keep_quotas(pid_t sandbox) { abort(); }
 
 void *__real_calloc(size_t count, size_t size);
