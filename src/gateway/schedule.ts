@@ -1,6 +1,7 @@
 /** The timers. Each has a loop of its own, so that a slow webhook holds no meter up. */
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { msUntilBeat } from "../contract/beat.ts";
 import { hasCode } from "../contract/errors.ts";
 import { LOCAL } from "../contract/hosted.ts";
 import { type Context, serviceOf } from "./context.ts";
@@ -36,7 +37,7 @@ export async function runTimers(context: Context, gateway: Gateway, signal: Abor
   const report = (err: unknown) =>
     context.log[hasCode(err, "database_unavailable") ? "debug" : "error"]({ err }, "a timer failed");
   const every = async (periodMs: number, work: Work) => {
-    while (await sleep(periodMs, true, { signal }).catch(() => false)) await work().catch(report);
+    while (await sleep(msUntilBeat(periodMs), true, { signal }).catch(() => false)) await work().catch(report);
   };
   const asLeader = (periodMs: number, work: Work) => every(periodMs, async () => void (peers.leads && (await work())));
   const moving = nodes && new Moving(context, nodes);

@@ -2,6 +2,7 @@
 import { readFileSync, statfsSync } from "node:fs";
 import { freemem } from "node:os";
 import pLimit from "p-limit";
+import { onEveryBeat } from "../contract/beat.ts";
 import { CorralError } from "../contract/errors.ts";
 import { KIB, MIB } from "../contract/units.ts";
 import type { Box } from "./box.ts";
@@ -94,7 +95,7 @@ async function writeOut({ log }: WorkerSettings, boxes: Box[]): Promise<void> {
 export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Box>, pool: Pool): () => void {
   const bytesWhenLow = new Map<Box, number>();
   const flushed = new Set<Box>();
-  const timer = setInterval(() => {
+  return onEveryBeat(DISK_CHECK_MS, () => {
     const freeMib = freeDiskMib(settings, boxes());
     if (freeMib >= settings.minFreeDiskMib) {
       for (const box of [...bytesWhenLow.keys(), ...flushed]) box.setStarved(false);
@@ -117,6 +118,5 @@ export function guardHostDisk(settings: WorkerSettings, boxes: () => Iterable<Bo
       settings.log.warn({ box: box.name }, "the host's disk is nearly full; froze a sandbox that was filling it");
       box.setStarved(true);
     }
-  }, DISK_CHECK_MS).unref();
-  return () => clearInterval(timer);
+  });
 }

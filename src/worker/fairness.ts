@@ -1,6 +1,7 @@
 /** Keeps one key from taking the whole machine. A key is a "tenant" here, since the worker knows nothing else of it. */
 import { LRUCache } from "lru-cache";
 import pLimit, { type LimitFunction } from "p-limit";
+import { onEveryBeat } from "../contract/beat.ts";
 import type { Box } from "./box.ts";
 
 const SHARE_CHECK_MS = 500;
@@ -23,11 +24,10 @@ export class FairQueue {
 
 /** When the CPUs are contended, each tenant gets an equal part, however many sandboxes it runs. Returns how to stop. */
 export function shareCpu(boxes: () => Iterable<Box>): () => void {
-  const timer = setInterval(() => {
+  return onEveryBeat(SHARE_CHECK_MS, () => {
     const awake = [...boxes()].filter((box) => box.isThawed);
     const counts = new Map<string, number>();
     for (const { tenant } of awake) counts.set(tenant, (counts.get(tenant) ?? 0) + 1);
     for (const box of awake) box.setCpuShare(1 / (counts.get(box.tenant) ?? 1));
-  }, SHARE_CHECK_MS).unref();
-  return () => clearInterval(timer);
+  });
 }

@@ -122,7 +122,7 @@ function questions({ key, nowMs }, sandboxId, payerId) {
       return [await placements.placed(), await placements.saves(), await placements.remove("s1"), await images.list()];
     },
     async reports(db) {
-      const metrics = await new Prometheus({ db, poolReady: () => 0, freeDiskBytes: () => 0 }).scrape();
+      const metrics = await new Prometheus().scrape({ db, poolReady: () => 0, freeDiskBytes: () => 0 });
       const usage = { by: ["key", "day", "service"], from: "2000-01-01", to: "2999-01-01" };
       return [new Set(metrics.match(/^corral_(sandboxes|held).*/gm)), await billing.readUsage(db, undefined, usage)];
     },

@@ -18,7 +18,6 @@ export interface Sources {
 }
 
 export class Prometheus implements Recorder {
-  readonly #sources: Sources;
   readonly #registry = new Registry();
   readonly #requests = this.#counter("http_requests_total", "Requests answered", ["method", "route", "status"]);
   readonly #requestTimes = this.#histogram("http_request_duration_seconds", "To a reply's end", ["method", "route"]);
@@ -30,11 +29,10 @@ export class Prometheus implements Recorder {
   readonly #held = this.#gauge("held_cents", "Held for calls and sessions", ["service"]);
   readonly #pool = this.#gauge("pool_ready", "Sandboxes booted and waiting for a create", []);
   readonly #freeDisk = this.#gauge("disk_free_bytes", "On the home's file system", []);
+  #hasBeenScraped = false;
 
-  constructor(sources: Sources) {
-    this.#sources = sources;
+  constructor() {
     this.#gauge("build_info", "Always 1", ["version"]).set({ version: packageVersion }, 1);
-    collectDefaultMetrics({ register: this.#registry, eventLoopMonitoringPrecision: 100 });
   }
 
   request({ method, route, status, durationMs }: RequestReport): void {
@@ -48,8 +46,10 @@ export class Prometheus implements Recorder {
     if (outcome !== "refused") this.#callTimes.observe({ service, action }, durationMs / 1000);
   }
 
-  async scrape(): Promise<string> {
-    const { db, poolReady, freeDiskBytes } = this.#sources;
+  async scrape({ db, poolReady, freeDiskBytes }: Sources): Promise<string> {
+    // Watching the event loop wakes the server ten times a second, so it waits until somebody looks.
+    if (!this.#hasBeenScraped) collectDefaultMetrics({ register: this.#registry, eventLoopMonitoringPrecision: 100 });
+    this.#hasBeenScraped = true;
     const live = await db
       .selectFrom("sandboxes")
       .select(({ fn }) => ["service", "state", "state_reason", fn.countAll<number>().as("count")])

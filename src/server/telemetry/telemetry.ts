@@ -17,13 +17,13 @@ const CALLERS_ID = /^[\w.:@=+/-]{1,128}$/;
 const METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 /** As nginx logs a caller who left before the reply. */
 const CALLER_LEFT = 499;
-const MAX_BACKLOG = 10_000;
+const BACKLOG_REPORTS = 1000;
 
 export class Telemetry {
   readonly #log: Logger;
   readonly #tracer: Tracer | undefined;
   readonly #open = new Set<ServerResponse>();
-  /** Until the first scrape there is no library to count with, and a server that never has one never loads it. */
+  /** The library that counts is slow to load, so reports wait here until a scrape, or until they are many. */
   readonly #backlog: ((recorder: Recorder) => void)[] = [];
   #loading: Promise<Prometheus> | undefined;
   #prometheus: Prometheus | undefined;
@@ -74,12 +74,7 @@ export class Telemetry {
   };
 
   async *scrape(sources: Sources): AsyncGenerator<Uint8Array> {
-    this.#loading ??= import("./prometheus.ts").then(({ Prometheus }) => {
-      this.#prometheus = new Prometheus(sources);
-      for (const record of this.#backlog.splice(0)) record(this.#prometheus);
-      return this.#prometheus;
-    });
-    yield Buffer.from(await (await this.#loading).scrape());
+    yield Buffer.from(await (await this.#load()).scrape(sources));
   }
 
   async stop(): Promise<void> {
@@ -93,7 +88,20 @@ export class Telemetry {
 
   #record(record: (recorder: Recorder) => void): void {
     if (this.#prometheus) record(this.#prometheus);
-    else if (this.#backlog.length < MAX_BACKLOG) this.#backlog.push(record);
+    else if (this.#backlog.push(record) % BACKLOG_REPORTS === 0) {
+      this.#load().catch((err: unknown) =>
+        this.#log.error({ err, lost: this.#backlog.splice(0).length }, "cannot count"),
+      );
+    }
+  }
+
+  #load(): Promise<Prometheus> {
+    this.#loading ??= import("./prometheus.ts").then(({ Prometheus }) => {
+      this.#prometheus = new Prometheus();
+      for (const record of this.#backlog.splice(0)) record(this.#prometheus);
+      return this.#prometheus;
+    });
+    return this.#loading;
   }
 
   #logRequest(report: RequestReport, trace_id: string | undefined): void {

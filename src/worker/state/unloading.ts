@@ -1,4 +1,5 @@
 import { freemem } from "node:os";
+import { onEveryBeat } from "../../contract/beat.ts";
 import { MIB } from "../../contract/units.ts";
 import type { Box } from "../box.ts";
 import type { WorkerSettings } from "../settings.ts";
@@ -11,7 +12,7 @@ const PRESSURE = 3;
 /** Moves paused sandboxes to the disk, the longest paused first and one at a time. Returns how to stop. */
 export function unloadPaused(settings: WorkerSettings, boxes: () => Iterable<Box>): () => Promise<void> {
   let saving: Promise<void> | undefined;
-  const timer = setInterval(() => {
+  const stop = onEveryBeat(CHECK_MS, () => {
     if (saving) return;
     const isShort = freemem() < PRESSURE * settings.minFreeMemoryMib * MIB;
     const latestMs = Date.now() - (isShort ? 0 : settings.toDiskAfterMs);
@@ -22,9 +23,9 @@ export function unloadPaused(settings: WorkerSettings, boxes: () => Iterable<Box
     saving = box?.saveToDisk().finally(() => {
       saving = undefined;
     });
-  }, CHECK_MS).unref();
+  });
   return async () => {
-    clearInterval(timer);
+    stop();
     await saving;
   };
 }
