@@ -7,7 +7,7 @@ import { Audit } from "./audit.ts";
 import { Dialer } from "./dialer.ts";
 import { type Commons, Gate } from "./gate.ts";
 import { Guard } from "./guard.ts";
-import { Authority } from "./intercept/authority.ts";
+import { AUTHORITY_FILE, Authority } from "./intercept/authority.ts";
 import type { PresetRules } from "./policy.ts";
 import type { ProxySettings } from "./proxy.ts";
 import { Resolver } from "./resolver.ts";
@@ -53,7 +53,7 @@ export class Gates implements Commons {
   }
 
   static async start(home: string, settings: GateSettings): Promise<Gates> {
-    return new Gates(await Authority.open(join(home, "gate-ca.json")), settings);
+    return new Gates(await Authority.open(join(home, AUTHORITY_FILE)), settings);
   }
 
   /** Keeps every sandbox from this port on this machine, whatever the operator lists. */

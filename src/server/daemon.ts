@@ -21,12 +21,11 @@ import {
   standBy,
   usesSudo,
 } from "./elevate.ts";
+import { EXIT_HOME_IN_USE } from "./home-names.ts";
 import { type Command, rootlessCommand } from "./rootless.ts";
 import { openServerLog, serverLogPath } from "./server-log.ts";
 import { type Report, setup } from "./setup/index.ts";
 
-/** `serve` exits with this when another server holds the home. */
-const HOME_BUSY_EXIT_CODE = 75;
 const HEALTH_TIMEOUT_MS = 3000;
 const START_TIMEOUT_MS = 120_000;
 const STOP_TIMEOUT_MS = 120_000;
@@ -90,7 +89,7 @@ function launch(config: Config, { argv: [program = "", ...args], env }: Command)
     attempt.ended = { atMs: Date.now(), homeBusy, how };
   };
   child.once("error", (error) => end(error.message, false));
-  child.once("exit", (code, signal) => end(signal ?? `exit code ${code}`, code === HOME_BUSY_EXIT_CODE));
+  child.once("exit", (code, signal) => end(signal ?? `exit code ${code}`, code === EXIT_HOME_IN_USE));
   child.unref();
   return attempt;
 }

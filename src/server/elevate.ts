@@ -5,6 +5,7 @@ import { constants } from "node:os";
 import { join } from "node:path";
 import { CorralError, messageOf } from "../contract/errors.ts";
 import type { Config } from "./config-schema.ts";
+import { DATABASE_FILE } from "./home-names.ts";
 import { packageRoot } from "./package-root.ts";
 import { findProgram, type Report } from "./setup/steps.ts";
 
@@ -35,7 +36,7 @@ function forbidsUserNamespaces(): boolean {
  */
 export function usesSudo(config: Config): boolean {
   if (isRoot()) return false;
-  const database = statSync(join(config.home, "corral.db"), { throwIfNoEntry: false });
+  const database = statSync(join(config.home, DATABASE_FILE), { throwIfNoEntry: false });
   if (config.run_as === "root" || database?.uid === 0) return true;
   return config.run_as === "auto" && !database && forbidsUserNamespaces();
 }

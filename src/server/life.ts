@@ -4,12 +4,10 @@ import { join } from "node:path";
 import type { Logger } from "../contract/logger.ts";
 import { tryLock } from "../store/store.ts";
 import type { Config } from "./config-schema.ts";
+import { LOCK_FILE } from "./home-names.ts";
 import { claimHome, rootlessUid } from "./rootless.ts";
 import type { Report } from "./setup/index.ts";
 import { openLog } from "./telemetry/log.ts";
-
-/** EX_TEMPFAIL: another server has this home. */
-export const EXIT_HOME_IN_USE = 75;
 
 export interface Life extends Disposable {
   log: Logger;
@@ -22,7 +20,7 @@ export interface Life extends Disposable {
 export function beginLife(config: Config, report: Report): Life | undefined {
   mkdirSync(config.home, { recursive: true, mode: 0o700 });
   if (!config.database.url) claimHome(config.home, rootlessUid());
-  const lock = tryLock(join(config.home, "server.lock"));
+  const lock = tryLock(join(config.home, LOCK_FILE));
   if (!lock) return void report(`Another server is already running in ${config.home}. Stop it with \`corral down\`.`);
   // The database holds sandboxes' variables and commands.
   process.umask(0o077);

@@ -15,6 +15,7 @@ import { Worker } from "../worker/worker.ts";
 import { loadCatalogue } from "./catalogue-file.ts";
 import type { Config } from "./config-schema.ts";
 import { openVault } from "./home-files.ts";
+import { VAULT_KEY_FILE } from "./home-names.ts";
 import { hostedServices } from "./hosted-services.ts";
 import { findNetworkSettings } from "./network/index.ts";
 import { setUpPayments } from "./payments.ts";
@@ -114,7 +115,7 @@ export async function buildGateway(config: Config, parts: GatewayParts): Promise
   const { store, log, onCall, onRotation, secretsDir } = parts;
   const { url, secret, percents } = config.webhook;
   const catalogue = loadCatalogue(config);
-  const vault = openVault(config.vault_key_path ?? join(secretsDir, "vault.key"));
+  const vault = openVault(config.vault_key_path ?? join(secretsDir, VAULT_KEY_FILE));
   const local = localService(config, parts.provider);
   const hosted = await hostedServices({ ...config, home: secretsDir }, { store, vault, log, flatPrices: local.prices });
   const services = new Map([["local", local], ...hosted]);

@@ -1,14 +1,15 @@
 /** One server that has its database and its sandboxes on its own machine. */
-import { statfsSync } from "node:fs";
 import { join } from "node:path";
 import { CorralError } from "../contract/errors.ts";
 import { MIB } from "../contract/units.ts";
 import { Store } from "../store/store.ts";
+import { freeBytesAt } from "../worker/space/du.ts";
 import { refuseIfImported } from "./cluster/imported.ts";
 import type { Config } from "./config-schema.ts";
 import { type Backing, openFront, type ServeOptions } from "./front.ts";
 import { ensureFirstKeys, keepRotatedKey } from "./home-files.ts";
-import { beginLife, EXIT_HOME_IN_USE } from "./life.ts";
+import { DATABASE_FILE, EXIT_HOME_IN_USE } from "./home-names.ts";
+import { beginLife } from "./life.ts";
 import { buildGateway, localProviderOf, requireAssets, startWorker } from "./parts.ts";
 import { rootlessUid } from "./rootless.ts";
 import { setup } from "./setup/index.ts";
@@ -29,7 +30,7 @@ export async function serve(given: Config, options: ServeOptions): Promise<numbe
   const { log } = life;
   const telemetry = await Telemetry.start(config, log);
 
-  const store = await Store.open(join(home, "corral.db"));
+  const store = await Store.open(join(home, DATABASE_FILE));
   await using _closeStore = { [Symbol.asyncDispose]: () => store.close() };
   await ensureFirstKeys(home, store.db);
   const worker = await startWorker(config, assets, log);
@@ -42,10 +43,7 @@ export async function serve(given: Config, options: ServeOptions): Promise<numbe
   });
   await gateway.reconcile();
 
-  function freeDiskBytes(): number {
-    const { bavail, bsize } = statfsSync(home);
-    return bavail * bsize;
-  }
+  const freeDiskBytes = () => freeBytesAt(home);
   const backing: Backing = {
     ...{ store, gateway, telemetry, freeDiskBytes },
     poolReady: () => worker.poolReady,

@@ -1,5 +1,5 @@
 /** A shape is a cap and reserves nothing, so sandboxes are admitted by what the machine really has free. */
-import { readFileSync, statfsSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { freemem } from "node:os";
 import pLimit from "p-limit";
 import { onEveryBeat } from "../contract/beat.ts";
@@ -8,6 +8,7 @@ import { KIB, MIB } from "../contract/units.ts";
 import type { Box } from "./box.ts";
 import type { Pool } from "./pool.ts";
 import type { WorkerSettings } from "./settings.ts";
+import { freeBytesAt } from "./space/du.ts";
 
 const DISK_CHECK_MS = 250;
 /** With less than this free, or than a quarter of the reserve, the disk is about to run out. */
@@ -21,8 +22,7 @@ function hostUnwrittenBytes(): number {
 
 /** Gigabytes of a guest's writes can wait in memory, and freezing it does not keep them from the disk. */
 function freeDiskMib({ home, minFreeDiskMib }: WorkerSettings, boxes: Iterable<Box>): number {
-  const { bavail, bsize } = statfsSync(home);
-  let freeBytes = bavail * bsize;
+  let freeBytes = freeBytesAt(home);
   // Asking every sandbox is slow, and needless while all that the machine has to write would fit.
   if (freeBytes - hostUnwrittenBytes() < minFreeDiskMib * MIB) {
     for (const box of boxes) freeBytes -= box.unwrittenBytes();

@@ -12,7 +12,7 @@ import { MIB } from "../contract/units.ts";
 import type { Disk } from "./disk.ts";
 import { removeTree } from "./space/drafts.ts";
 import { bytesOnDisk } from "./space/du.ts";
-import { runTool } from "./state/tools.ts";
+import { runTool, syncFileSystem } from "./state/tools.ts";
 
 export const FOLDERS_FORMAT = "folders-1";
 /** Its name in a backup. */
@@ -63,7 +63,7 @@ export const folderDisk: Disk = {
     const folders = join(dir, FOLDERS);
     const bytes = (await bytesOnDisk([folders])).get(folders) ?? 0;
     writeFileSync(join(folders, USAGE_FILE), String(bytes).padStart(20));
-    await runTool("sync", ["--file-system", folders]);
+    await syncFileSystem(folders);
   },
 };
 

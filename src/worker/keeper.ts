@@ -1,13 +1,13 @@
 /** The server's side of native/keeper. */
 import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { closeSync, openSync, rmSync, writeFileSync } from "node:fs";
-import { connect, type Server, type Socket } from "node:net";
+import type { Server, Socket } from "node:net";
 import { join } from "node:path";
 import type { Writable } from "node:stream";
 import { DNS_PORT, GATE_ADDRESS, LINK_PORT, RELAY_ADDRESS, RELAY_PORT } from "../gate/addresses.ts";
 import type { GateSockets } from "../gate/gate.ts";
 import type { Cgroup } from "./cgroup.ts";
+import { connectIn } from "./unix-socket.ts";
 
 export const BOOT_LOG = "boot.log";
 /** Holds the host's id of the sandbox's first process, while its keeper lives. */
@@ -117,15 +117,7 @@ export class Keeper {
   }
 
   static async connect(dir: string): Promise<Keeper> {
-    // A socket's path has at most 108 bytes, which a deep home would exceed.
-    const folder = openSync(dir, "r");
-    try {
-      const socket = connect(`/proc/self/fd/${folder}/keeper.sock`);
-      await once(socket, "connect");
-      return new Keeper(socket);
-    } finally {
-      closeSync(folder);
-    }
+    return new Keeper(await connectIn(dir, "keeper.sock"));
   }
 
   static #start(place: Place, args: string[]): Promise<[Keeper, Listeners]> {

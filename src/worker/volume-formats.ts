@@ -3,10 +3,10 @@ import { chownSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:
 import { basename, dirname, join } from "node:path";
 import { MIB } from "../contract/units.ts";
 import { formatCommand } from "./disk.ts";
+import { USER_ID } from "./guest/access.ts";
 import type { Step } from "./keeper.ts";
 import { runTool, syncToDisk } from "./state/tools.ts";
 
-export const USER_ID = 1000;
 const SIZE_FILE = "size";
 
 export interface VolumeFormat {

@@ -1,15 +1,16 @@
 /** Volumes on this machine: a folder each. */
 import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { CorralError, messageOf } from "../contract/errors.ts";
+import { CorralError } from "../contract/errors.ts";
 import { MIB } from "../contract/units.ts";
 import type { Attachment, VolumeStore } from "../contract/volumes.ts";
 import { DISK_MOUNT, HOME_MOUNT, ROOT_MOUNT } from "./disk.ts";
+import { USER_ID } from "./guest/access.ts";
 import type { Step } from "./keeper.ts";
 import { removeTree } from "./space/drafts.ts";
 import { MEMORY_DIR } from "./state/memory-image.ts";
-import { syncToDisk } from "./state/tools.ts";
-import { formatAt, USER_ID, type VolumeFormat } from "./volume-formats.ts";
+import { isOutOfSpace, syncToDisk } from "./state/tools.ts";
+import { formatAt, type VolumeFormat } from "./volume-formats.ts";
 
 const KEPT = "kept";
 const HOME = "/home/user/";
@@ -92,7 +93,7 @@ export class Volumes implements VolumeStore {
       await syncToDisk(file, dir, this.#parent);
     } catch (cause) {
       await this.remove(id);
-      if (!/no space left|ENOSPC/i.test(messageOf(cause))) throw cause;
+      if (!isOutOfSpace(cause)) throw cause;
       throw new CorralError("disk_full", "The host's disk has no room for the volume. Ask for a smaller one.", {
         cause,
       });

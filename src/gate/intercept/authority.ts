@@ -7,7 +7,9 @@ import { LRUCache } from "lru-cache";
 import { CorralError } from "../../contract/errors.ts";
 import { DAY_MS } from "../../contract/units.ts";
 
-const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
+/** In the home. */
+export const AUTHORITY_FILE = "gate-ca.json";
+export const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 const SUBJECT = "CN=Corral gate";
 
 interface AuthorityFile {
@@ -17,7 +19,7 @@ interface AuthorityFile {
 }
 
 /** The library is slow to load, and most starts never need it. */
-async function loadX509() {
+export async function loadX509() {
   await import("reflect-metadata");
   return import("@peculiar/x509");
 }

@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import { CorralError } from "../../contract/errors.ts";
 import { initFingerprint } from "../../worker/backup/fingerprints.ts";
 import { readInside } from "../../worker/images/tree.ts";
-import { LAYER_FILES, LAYER_MANIFEST, readLayer, stacksOf } from "../../worker/layers/stack.ts";
+import { ASSET_MANIFEST, LAYER_FILES, LAYER_MANIFEST, readLayer, stacksOf } from "../../worker/layers/stack.ts";
 import type { Part } from "./archive.ts";
 import { type Asset, partOfAsset } from "./format.ts";
 
@@ -26,7 +26,7 @@ export function assetsAmong(assetsDir: string, paths: string[], is_included: boo
 
 export function partFor(assetsDir: string, { name }: Asset): Part {
   const dir = join(assetsDir, name);
-  const members = [LAYER_FILES, LAYER_MANIFEST, "asset.json"].filter((member) => existsSync(join(dir, member)));
+  const members = [LAYER_FILES, LAYER_MANIFEST, ASSET_MANIFEST].filter((member) => existsSync(join(dir, member)));
   return { name: partOfAsset(name), dir, members };
 }
 

@@ -13,10 +13,11 @@ import { saveFailure } from "../../worker/state/tools.ts";
 import { trashOf } from "../../worker/state/trash.ts";
 import type { Worker } from "../../worker/worker.ts";
 import type { Config } from "../config-schema.ts";
+import { DATABASE_FILE, VAULT_KEY_FILE } from "../home-names.ts";
 import { packageVersion } from "../package-root.ts";
 import { writeBackup } from "./archive.ts";
 import { assetsAmong, partFor } from "./assets.ts";
-import { DATABASE_FILE, FORMAT, HOME_FILES, HOME_PART, isRootless, type Manifest, VAULT_KEY_FILE } from "./format.ts";
+import { FORMAT, HOME_FILES, HOME_PART, isRootless, type Manifest } from "./format.ts";
 
 interface Parts {
   config: Config;

@@ -5,7 +5,8 @@
 import { z } from "zod";
 import { CorralError } from "../../contract/errors.ts";
 import { CREDENTIALS_FILE } from "../../contract/local.ts";
-import { damaged } from "../../worker/backup/format.ts";
+import { AUTHORITY_FILE } from "../../gate/intercept/authority.ts";
+import { damaged, parseManifestAs } from "../../worker/backup/format.ts";
 import { IDENTITY_FILE } from "../home-files.ts";
 import { rootlessUid } from "../rootless.ts";
 
@@ -14,14 +15,12 @@ export const MANIFEST_ENTRY = "installation.json";
 export const HOME_PART = "home.tar";
 export const partOfAsset = (name: string): string => `${name}.tar`;
 
-export const DATABASE_FILE = "corral.db";
-export const VAULT_KEY_FILE = "vault.key";
 /** Those of the home's own files that belong to the installation, and not to one run of it or to this machine's clients. */
 export const HOME_FILES = [
   "config.toml",
   "prices.toml",
   "sellers.toml",
-  "gate-ca.json",
+  AUTHORITY_FILE,
   CREDENTIALS_FILE,
   IDENTITY_FILE,
 ];
@@ -55,17 +54,5 @@ export function parseManifest(name: string | undefined, content: Buffer | undefi
     throw new CorralError("invalid_backup", "That file is one snapshot. Import it with `corral snapshots import`.");
   }
   if (name !== MANIFEST_ENTRY) throw damaged(`it does not start with ${MANIFEST_ENTRY}`);
-  let value: { format?: unknown } | null;
-  try {
-    value = JSON.parse(String(content));
-  } catch (cause) {
-    throw damaged(`its ${MANIFEST_ENTRY} is not JSON`, cause);
-  }
-  if (typeof value?.format === "number" && value.format > FORMAT) {
-    const message = `The backup has format ${value.format}, and this Corral reads only format ${FORMAT}. Upgrade Corral, then restore it.`;
-    throw new CorralError("unsupported", message);
-  }
-  const { data, error } = Manifest.safeParse(value);
-  if (data) return data;
-  throw damaged(`its ${MANIFEST_ENTRY} is not valid at "${error.issues[0]?.path.join(".").slice(0, 100)}"`);
+  return parseManifestAs(Manifest, String(content), { entry: MANIFEST_ENTRY, format: FORMAT, verb: "restore" });
 }

@@ -23,27 +23,19 @@ import { LAYER_MANIFEST } from "../../worker/layers/stack.ts";
 import { DRAFT, removeTree } from "../../worker/space/drafts.ts";
 import { within } from "../../worker/space/references.ts";
 import { SharedAssets } from "../../worker/space/shared-assets.ts";
-import { runTool } from "../../worker/state/tools.ts";
+import { runTool, syncFileSystem } from "../../worker/state/tools.ts";
 import { loadConfig } from "../config.ts";
 import type { Config } from "../config-schema.ts";
 import { makeHome } from "../elevate.ts";
 import { renewSalt } from "../home-files.ts";
+import { DATABASE_FILE, LOCK_FILE, VAULT_KEY_FILE } from "../home-names.ts";
 import { rootlessUid } from "../rootless.ts";
 import { withAssetsOf } from "../setup/own-assets.ts";
 import { readBackup } from "./archive.ts";
 import { type Placement, placeAsset } from "./assets.ts";
-import {
-  DATABASE_FILE,
-  HOME_FILES,
-  HOME_PART,
-  isRootless,
-  type Manifest,
-  partOfAsset,
-  VAULT_KEY_FILE,
-} from "./format.ts";
+import { HOME_FILES, HOME_PART, isRootless, type Manifest, partOfAsset } from "./format.ts";
 import { type Outcomes, settle } from "./settle.ts";
 
-const LOCK_FILE = "server.lock";
 const DRAFT_FOLDER = "restoring";
 
 export type Checked = Pick<Manifest, "created_at" | "corral_version">;
@@ -96,7 +88,7 @@ async function installAssets(file: string, assetsDir: string, placements: Placem
   try {
     await readBackup(contentOf(file), new Map(drafts.map(({ name, draft }) => [partOfAsset(name), draft])));
     for (const { draft } of drafts) movePaths(join(draft, LAYER_MANIFEST), move);
-    await runTool("sync", ["--file-system", assetsDir]);
+    await syncFileSystem(assetsDir);
     for (const { draft, newName } of drafts) renameSync(draft, join(assetsDir, newName));
   } finally {
     for (const { draft } of drafts) await removeTree(draft);
@@ -173,7 +165,7 @@ export async function restore(config: Config, file: string, { takesOver = false 
     // The home's owner may have come through sudo, and its clients read these.
     for (const name of [...HOME_FILES, VAULT_KEY_FILE])
       if (existsSync(join(dir, name))) chownSync(join(dir, name), uid, gid);
-    await runTool("sync", ["--file-system", dir]);
+    await syncFileSystem(dir);
     for (const name of readdirSync(dir)) renameSync(join(dir, name), join(home, name));
     return { home, created_at: manifest.created_at, corral_version: manifest.corral_version, sandboxes };
   } finally {

@@ -11,13 +11,14 @@ import type { Store } from "../../store/store.ts";
 import type { Config } from "../config-schema.ts";
 import { type Backing, openFront } from "../front.ts";
 import { ensureFirstKeys } from "../home-files.ts";
-import { beginLife, EXIT_HOME_IN_USE } from "../life.ts";
+import { EXIT_HOME_IN_USE, VAULT_KEY_FILE } from "../home-names.ts";
+import { beginLife } from "../life.ts";
 import { buildGateway } from "../parts.ts";
 import { BASE_IMAGE } from "../setup/base-image.ts";
 import type { Report } from "../setup/index.ts";
 import { Telemetry } from "../telemetry/telemetry.ts";
 import { discoveryFor } from "./discovery.ts";
-import { readIdentity, readSecret, VAULT_FILE } from "./secrets.ts";
+import { readIdentity, readSecret } from "./secrets.ts";
 
 function providerOf({ limits, sleep, cluster }: Config, store: Store, roster: Roster, log: Logger): ClusterProvider {
   const turns = new Turns(store.peers);
@@ -42,7 +43,7 @@ export async function serveReplica(config: Config, report: Report): Promise<numb
   const secretsDir = config.cluster.secrets_dir;
   const identity = createSecureContext(readIdentity(config));
   // Or each replica would make its own.
-  for (const name of [CREDENTIALS_FILE, ...(config.vault_key_path ? [] : [VAULT_FILE])]) readSecret(config, name);
+  for (const name of [CREDENTIALS_FILE, ...(config.vault_key_path ? [] : [VAULT_KEY_FILE])]) readSecret(config, name);
   using life = beginLife(config, report);
   if (!life) return EXIT_HOME_IN_USE;
   const { log } = life;

@@ -10,15 +10,13 @@ import { CorralError, messageOf } from "../../contract/errors.ts";
 import { CREDENTIALS_FILE } from "../../contract/local.ts";
 import { WORKER_NAME } from "../../contract/nodes.ts";
 import { DAY_MS } from "../../contract/units.ts";
-import { Authority } from "../../gate/intercept/authority.ts";
+import { ALGORITHM, AUTHORITY_FILE, Authority, loadX509 } from "../../gate/intercept/authority.ts";
 import { VAULT_KEY_BYTES } from "../../secrets/vault.ts";
 import type { Identity } from "../../worker/wire/answerer.ts";
 import type { Config } from "../config-schema.ts";
 import { IDENTITY_FILE } from "../home-files.ts";
+import { VAULT_KEY_FILE } from "../home-names.ts";
 
-export const VAULT_FILE = "vault.key";
-export const GATE_FILE = "gate-ca.json";
-const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 const LIFE_MS = 3650 * DAY_MS;
 
 type Files = Record<string, string>;
@@ -46,8 +44,7 @@ export function readIdentity(config: Config): Identity {
 
 /** The authority's key is thrown away. A worker's certificate is no client's, so one worker cannot command another. */
 async function makeCertificates(): Promise<Secrets> {
-  await import("reflect-metadata");
-  const x509 = await import("@peculiar/x509");
+  const x509 = await loadX509();
   const newKeys = () => webcrypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
   const [issuer, authority] = ["CN=Corral cluster", await newKeys()];
   async function sign(subject: string, publicKey: webcrypto.CryptoKey, extensions: Extension[]): Promise<string> {
@@ -77,18 +74,18 @@ async function makeCertificates(): Promise<Secrets> {
 async function newInstallation(): Promise<Secrets> {
   const scratch = mkdtempSync(join(tmpdir(), "corral-"));
   try {
-    await Authority.open(join(scratch, GATE_FILE));
+    await Authority.open(join(scratch, AUTHORITY_FILE));
     const api = {
-      [VAULT_FILE]: JSON.stringify({ format: 1, key: randomBytes(VAULT_KEY_BYTES).toString("hex") }),
+      [VAULT_KEY_FILE]: JSON.stringify({ format: 1, key: randomBytes(VAULT_KEY_BYTES).toString("hex") }),
       [CREDENTIALS_FILE]: JSON.stringify({ format: 1, owner: newSecret(), default: newSecret() }),
     };
-    return { api, worker: { [GATE_FILE]: readFileSync(join(scratch, GATE_FILE), "utf8") } };
+    return { api, worker: { [AUTHORITY_FILE]: readFileSync(join(scratch, AUTHORITY_FILE), "utf8") } };
   } finally {
     rmSync(scratch, { recursive: true });
   }
 }
 
-function installationIn({ home, vault_key_path = join(home, VAULT_FILE) }: Config): Secrets {
+function installationIn({ home, vault_key_path = join(home, VAULT_KEY_FILE) }: Config): Secrets {
   const read = (name: string, path = join(home, name)) => {
     try {
       return { [name]: readFileSync(path, "utf8") };
@@ -99,8 +96,8 @@ function installationIn({ home, vault_key_path = join(home, VAULT_FILE) }: Confi
   };
   const identity = existsSync(join(home, IDENTITY_FILE)) ? read(IDENTITY_FILE) : {};
   return {
-    api: { ...read(VAULT_FILE, vault_key_path), ...read(CREDENTIALS_FILE), ...identity },
-    worker: read(GATE_FILE),
+    api: { ...read(VAULT_KEY_FILE, vault_key_path), ...read(CREDENTIALS_FILE), ...identity },
+    worker: read(AUTHORITY_FILE),
   };
 }
 

@@ -5,14 +5,16 @@ import type { AddressInfo } from "node:net";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { CorralError, messageOf } from "../../contract/errors.ts";
+import { AUTHORITY_FILE } from "../../gate/intercept/authority.ts";
 import { startNode } from "../../worker/node/index.ts";
 import { createAnswerer } from "../../worker/wire/answerer.ts";
 import { dispatchTo } from "../../worker/wire/service.ts";
 import type { Config } from "../config-schema.ts";
-import { beginLife, EXIT_HOME_IN_USE } from "../life.ts";
+import { DATABASE_FILE, EXIT_HOME_IN_USE } from "../home-names.ts";
+import { beginLife } from "../life.ts";
 import { maxShapeOf, requireAssets, startWorker } from "../parts.ts";
 import { type Report, setup } from "../setup/index.ts";
-import { GATE_FILE, readIdentity, readSecret } from "./secrets.ts";
+import { readIdentity, readSecret } from "./secrets.ts";
 
 export function bucketOf({ s3 }: Config) {
   const { url, bucket, region, access_key: accessKey, secret, keep_assets: keepAssets } = s3;
@@ -23,8 +25,12 @@ export function bucketOf({ s3 }: Config) {
 /** Returns the exit code. */
 export async function serveWorker(config: Config, report: Report): Promise<number> {
   const { host, home, cluster } = config;
-  const [identity, gateAuthority, bucket] = [readIdentity(config), readSecret(config, GATE_FILE), bucketOf(config)];
-  if (existsSync(join(home, "corral.db"))) {
+  const [identity, gateAuthority, bucket] = [
+    readIdentity(config),
+    readSecret(config, AUTHORITY_FILE),
+    bucketOf(config),
+  ];
+  if (existsSync(join(home, DATABASE_FILE))) {
     const message = `${home} is a server's home, whose sandboxes a worker would delete. Give the worker another CORRAL_HOME.`;
     throw new CorralError("invalid_config", message);
   }
@@ -34,7 +40,7 @@ export async function serveWorker(config: Config, report: Report): Promise<numbe
   if (!life) return EXIT_HOME_IN_USE;
   const { log } = life;
   // The same on every node, since a sandbox that moves goes on trusting it.
-  writeFileSync(join(home, GATE_FILE), gateAuthority);
+  writeFileSync(join(home, AUTHORITY_FILE), gateAuthority);
 
   const worker = await startWorker(config, assets, log);
   await using _stopWorker = { [Symbol.asyncDispose]: () => worker.stop() };

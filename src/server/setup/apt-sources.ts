@@ -37,7 +37,7 @@ export function parseDeb822(text: string): AptSource[] {
   });
 }
 
-function readOrEmpty(path: string): string {
+export function readOrEmpty(path: string): string {
   try {
     return readFileSync(path, "utf8");
   } catch {

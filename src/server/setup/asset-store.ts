@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { chmodSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { ASSET_MANIFEST } from "../../worker/layers/stack.ts";
 import { type Report, runStep } from "./steps.ts";
 
 /**
@@ -8,7 +9,6 @@ import { type Report, runStep } from "./steps.ts";
  * changes afterwards, because running sandboxes have it mounted.
  */
 const FORMAT = 1;
-const MANIFEST = "asset.json";
 
 /** What one run of set-up gives each of its steps. */
 export interface Workshop {
@@ -27,7 +27,7 @@ export function assetName(kind: string, recipe: unknown): string {
 /** The asset's files, if it is there. */
 export function findAsset(assetsDir: string, name: string): string | undefined {
   try {
-    const manifest = JSON.parse(readFileSync(join(assetsDir, name, MANIFEST), "utf8")) as { format?: unknown };
+    const manifest = JSON.parse(readFileSync(join(assetsDir, name, ASSET_MANIFEST), "utf8")) as { format?: unknown };
     return manifest.format === FORMAT ? join(assetsDir, name, "files") : undefined;
   } catch {
     return undefined;
@@ -40,7 +40,7 @@ export async function makeAsset(shop: Workshop, name: string, fill: (files: stri
   mkdirSync(files);
   chmodSync(files, 0o755);
   await fill(files);
-  writeFileSync(join(draft, MANIFEST), `${JSON.stringify({ format: FORMAT, created_at: new Date() })}\n`);
+  writeFileSync(join(draft, ASSET_MANIFEST), `${JSON.stringify({ format: FORMAT, created_at: new Date() })}\n`);
   // Nothing was synced while building, and a power cut must not leave a finished name on unfinished files.
   await runStep(
     {

@@ -1,14 +1,16 @@
-import { existsSync, readFileSync, statfsSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { freemem, release } from "node:os";
 import { dirname, join } from "node:path";
+import { MIB } from "../../contract/units.ts";
 import { findDelegation } from "../../worker/cgroup-delegation.ts";
 import { isOccupied, type Limit } from "../../worker/cgroup-layout.ts";
 import { containerRefusal, findRunc, readContainerHost } from "../../worker/runtimes/container/host.ts";
+import { freeBytesAt } from "../../worker/space/du.ts";
 import type { Config } from "../config-schema.ts";
 import { isRoot, usesSudo } from "../elevate.ts";
 import { namespaceDefect } from "../rootless.ts";
 import { findAccount, findSubordinateIds } from "./account.ts";
-import { readOsRelease } from "./apt-sources.ts";
+import { readOrEmpty, readOsRelease } from "./apt-sources.ts";
 import { findBaseImage } from "./base-image.ts";
 import { missingPackages, TO_RUN, WITHOUT_ROOT } from "./host-packages.ts";
 import { findNative, programsFor } from "./native.ts";
@@ -16,8 +18,6 @@ import { findOwnImage, withAssetsOf } from "./own-assets.ts";
 import { findRunsc, runscDefect, runscReleaseDate } from "./runsc.ts";
 import { findProgram, hasSysAdmin } from "./steps.ts";
 import { inspectVm, type VmState } from "./vm.ts";
-
-const MIB = 1024 * 1024;
 
 export type Presence = "present" | "absent" | "unknown";
 
@@ -44,14 +44,6 @@ export interface Machine {
   freeMemoryMib: number;
 }
 
-function read(path: string): string {
-  try {
-    return readFileSync(path, "utf8");
-  } catch {
-    return "";
-  }
-}
-
 function readPrivilege(): Machine["privilege"] {
   if (!isRoot()) return findProgram("sudo") ? "sudo" : "none";
   return hasSysAdmin() ? "root" : "confined root";
@@ -59,9 +51,9 @@ function readPrivilege(): Machine["privilege"] {
 
 function readKernelFeatures(): Record<string, Presence> {
   const modulesDir = `/lib/modules/${release()}`;
-  const modules = read(`${modulesDir}/modules.builtin`) + read(`${modulesDir}/modules.dep`);
-  const filesystems = read("/proc/filesystems").split(/\s+/);
-  const symbols = read("/proc/kallsyms");
+  const modules = readOrEmpty(`${modulesDir}/modules.builtin`) + readOrEmpty(`${modulesDir}/modules.dep`);
+  const filesystems = readOrEmpty("/proc/filesystems").split(/\s+/);
+  const symbols = readOrEmpty("/proc/kallsyms");
   const module = (name: string, inUse = symbols.includes(` ${name}_`)): Presence => {
     if (inUse || existsSync(`/sys/module/${name}`) || modules.includes(`/${name}.ko`)) return "present";
     return modules === "" ? "unknown" : "absent";
@@ -79,7 +71,7 @@ function readKernelFeatures(): Record<string, Presence> {
 }
 
 function readCgroup(parent: string): Machine["cgroup"] {
-  const mounts = read("/proc/self/mounts")
+  const mounts = readOrEmpty("/proc/self/mounts")
     .split("\n")
     .map((line) => line.split(" "));
   const version1 = mounts
@@ -88,15 +80,14 @@ function readCgroup(parent: string): Machine["cgroup"] {
   const unified = mounts.find(([, , type]) => type === "cgroup2")?.[1];
   if (version1.includes("memory") || !unified) return { version: 1, controllers: version1 };
   // Version 2 has the freezer built in.
-  const listed = read(join(unified, parent, "cgroup.controllers")).split(/\s+/);
+  const listed = readOrEmpty(join(unified, parent, "cgroup.controllers")).split(/\s+/);
   return { version: 2, controllers: [...listed, "freezer"], isParentOccupied: isOccupied(join(unified, parent)) };
 }
 
 /** Of the folder, or of the nearest one above it that exists. */
 function freeDiskMib(path: string): number {
   if (!existsSync(path)) return freeDiskMib(dirname(path));
-  const { bavail, bsize } = statfsSync(path);
-  return Math.floor((bavail * bsize) / MIB);
+  return Math.floor(freeBytesAt(path) / MIB);
 }
 
 function inspect(config: Config): Machine {

@@ -1,12 +1,12 @@
 /** A disk of plain folders travels in a backup as one tar file. */
 import { existsSync, linkSync, mkdtempSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { CorralError, messageOf } from "../../contract/errors.ts";
+import { CorralError } from "../../contract/errors.ts";
 import { STAND_INS_FILE } from "../../gate/gates.ts";
 import { FOLDERS_ARCHIVE, folderDisk, packFolders, unpackFolders } from "../folder-disk.ts";
 import type { BoxSettings } from "../settings.ts";
 import { linkImage, MEMORY_DIR } from "../state/memory-image.ts";
-import { saveFailure } from "../state/tools.ts";
+import { isOutOfSpace, saveFailure } from "../state/tools.ts";
 import { discard, trashOf } from "../state/trash.ts";
 import { damaged } from "./format.ts";
 
@@ -38,7 +38,7 @@ export async function unpackImportedFolders({ requireDisk }: BoxSettings, dir: s
   try {
     await unpackFolders(archivePath, dir);
   } catch (cause) {
-    if (!/no space left/i.test(messageOf(cause))) throw damaged("its disk cannot be unpacked", cause);
+    if (!isOutOfSpace(cause)) throw damaged("its disk cannot be unpacked", cause);
     throw new CorralError("disk_full", "The host's disk has no room for the backup. Nothing was imported.", { cause });
   }
   rmSync(archivePath);

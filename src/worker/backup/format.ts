@@ -72,18 +72,26 @@ export function encodeManifest(manifest: Manifest): Buffer {
   throw new CorralError("unsupported", message);
 }
 
-export function parseManifest(text: string): Manifest {
+/** `verb` is what the user was doing with the backup. */
+export function parseManifestAs<Shape>(
+  schema: z.ZodType<Shape>,
+  text: string,
+  { entry, format, verb }: { entry: string; format: number; verb: string },
+): Shape {
   let value: { format?: unknown } | null;
   try {
     value = JSON.parse(text);
   } catch (cause) {
-    throw damaged(`its ${MANIFEST_ENTRY} is not JSON`, cause);
+    throw damaged(`its ${entry} is not JSON`, cause);
   }
-  if (typeof value?.format === "number" && value.format > FORMAT) {
-    const message = `The backup has format ${value.format}, and this Corral reads only format ${FORMAT}. Upgrade Corral, then import it.`;
+  if (typeof value?.format === "number" && value.format > format) {
+    const message = `The backup has format ${value.format}, and this Corral reads only format ${format}. Upgrade Corral, then ${verb} it.`;
     throw new CorralError("unsupported", message);
   }
-  const { data, error } = Manifest.safeParse(value);
-  if (data) return data;
-  throw damaged(`its ${MANIFEST_ENTRY} is not valid at "${error.issues[0]?.path.join(".").slice(0, 100)}"`);
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  throw damaged(`its ${entry} is not valid at "${result.error.issues[0]?.path.join(".").slice(0, 100)}"`);
 }
+
+export const parseManifest = (text: string): Manifest =>
+  parseManifestAs(Manifest, text, { entry: MANIFEST_ENTRY, format: FORMAT, verb: "import" });

@@ -11,7 +11,7 @@ import { LAYERS_FOLDER } from "../layers/store.ts";
 import type { BoxSettings } from "../settings.ts";
 import { DRAFT, removeTree } from "../space/drafts.ts";
 import { bytesOnDisk } from "../space/du.ts";
-import { runTool } from "../state/tools.ts";
+import { runTool, syncFileSystem } from "../state/tools.ts";
 import { volumeSource } from "../volumes.ts";
 
 /** Named apart, since `-a` alone lets a failure to copy attributes pass, and they mark a layer's replaced folders. */
@@ -101,7 +101,7 @@ export class Staging {
         await removeTree(to);
         if (writer) {
           return await writer.box.body.withFilesStill(async (stage) => {
-            await runTool("sync", ["--file-system", join(stage, dirname(volumeSource(writer.index)))]);
+            await syncFileSystem(join(stage, dirname(volumeSource(writer.index))));
             await runTool("env", copy);
           });
         }

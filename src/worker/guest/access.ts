@@ -8,6 +8,8 @@ export interface Awake extends Disposable {
 export type Wake = () => Promise<Awake>;
 
 export const DEFAULT_USER = "user";
+/** Of that user, and of its group. */
+export const USER_ID = 1000;
 
 /** The init starts every path at the user's home, so `~` only has to be dropped. */
 export function fromHome(path: string): string {

@@ -1,9 +1,8 @@
 /** Turns a source into a root filesystem, checking every digest on the way. */
-import { execFile } from "node:child_process";
 import { createReadStream, existsSync, linkSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { promisify } from "node:util";
 import { MIB } from "../../contract/units.ts";
+import { syncFileSystem } from "../state/tools.ts";
 import { type ImageDefaults, readConfig, type Source } from "./documents.ts";
 import { badImage, type Spend } from "./failures.ts";
 import { furnish } from "./furnish.ts";
@@ -43,6 +42,6 @@ export async function buildImage(source: Source, { dir, baseDir, neighbours, spe
   spend(FURNISHING_BYTES);
   await furnish(root, baseDir, defaults.workingDir);
   // Or a loss of power could leave an image of empty files, which nothing would ever check again.
-  await promisify(execFile)("sync", ["--file-system", dir]);
+  await syncFileSystem(dir);
   return defaults;
 }

@@ -2,10 +2,10 @@
 import { chmodSync, chownSync, readdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import { USER_ID } from "../guest/access.ts";
 import { makeFolders, readInside, resolveInside, statOf } from "./tree.ts";
 
 const SHELL = "/usr/bin/bash-static";
-const USER_ID = 1000;
 /** The host mounts on these or copies from them, so none may be a link. Parents come first. */
 const REAL_FOLDERS = ["etc", "etc/skel", "home", "home/user", ".corral", "proc", "sys", "dev", "tmp"];
 const FROM_BASE = [SHELL, "/etc/resolv.conf", "/etc/hosts", "/etc/hostname"];

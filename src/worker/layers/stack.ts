@@ -8,6 +8,8 @@ import { CorralError } from "../../contract/errors.ts";
 import type { Preset } from "../../contract/network.ts";
 
 export const LAYER_MANIFEST = "layer.json";
+/** An asset that is no layer has this in its place. */
+export const ASSET_MANIFEST = "asset.json";
 export const LAYER_FILES = "files";
 
 export interface LayerManifest {

@@ -11,14 +11,14 @@ import { statOf } from "../images/tree.ts";
 import type { WorkerSettings } from "../settings.ts";
 import { DRAFT, removeAtOnce, removeTree } from "../space/drafts.ts";
 import { bytesOnDisk } from "../space/du.ts";
-import { runTool } from "../state/tools.ts";
+import { isOutOfSpace, runTool, syncFileSystem } from "../state/tools.ts";
 import { LAYER_FILES, LAYER_MANIFEST, type LayerManifest, readLayer, stackOf, stacksOf } from "./stack.ts";
 
 export const LAYERS_FOLDER = "layers";
 
 function failure(cause: unknown): CorralError {
   if (cause instanceof CorralError) return cause;
-  if (/no space left|ENOSPC/i.test(messageOf(cause))) {
+  if (isOutOfSpace(cause)) {
     return new CorralError("disk_full", "The host's disk has no room for the step's files. Delete a template.");
   }
   // Only the end of the line, since the rest is paths of the host's.
@@ -99,7 +99,7 @@ export class Layers {
       const manifest: LayerManifest = { format: 1, serial, parentDir, sizeBytes, configured };
       writeFileSync(join(draft, LAYER_MANIFEST), JSON.stringify(manifest));
       // Or a loss of power could leave a layer of empty files, which nothing would ever check again.
-      await runTool("sync", ["--file-system", draft]);
+      await syncFileSystem(draft);
       // Another installation may have made a shared one meanwhile, and then that one stands.
       if (!existsSync(dir)) renameSync(draft, dir);
       await use(join(dir, LAYER_FILES));

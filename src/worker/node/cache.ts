@@ -1,7 +1,7 @@
 /** The node's copies of layers, images and snapshots are a cache of the bucket. This decides when they go. */
-import { statfsSync } from "node:fs";
 import { snapshotKey } from "../../contract/nodes.ts";
 import { DAY_MS, MIB } from "../../contract/units.ts";
+import { freeBytesAt } from "../space/du.ts";
 import type { Worker } from "../worker.ts";
 import { CACHE_TENANT, type Library } from "./library.ts";
 
@@ -62,7 +62,6 @@ export class Cache {
 
   #idleMs(): number {
     const { home, minFreeDiskMib } = this.#worker.insides.settings;
-    const { bavail, bsize } = statfsSync(home);
-    return bavail * bsize < PRESSURE * minFreeDiskMib * MIB ? IDLE_WHEN_SHORT_MS : IDLE_MS;
+    return freeBytesAt(home) < PRESSURE * minFreeDiskMib * MIB ? IDLE_WHEN_SHORT_MS : IDLE_MS;
   }
 }

@@ -6,16 +6,16 @@ import { CorralError, type ErrorCode } from "../../contract/errors.ts";
 import { movePaths, needsOf, recordsOf } from "../backup/paths.ts";
 import { diskOf } from "../disk.ts";
 import { ROOTFS } from "../images/shelf.ts";
-import { LAYER_FILES, LAYER_MANIFEST, readLayer, stacksOf } from "../layers/stack.ts";
+import { ASSET_MANIFEST, LAYER_FILES, LAYER_MANIFEST, readLayer, stacksOf } from "../layers/stack.ts";
 import type { BoxSettings } from "../settings.ts";
 import { imageBytes, MEMORY_DIR, readImageManifest } from "../state/memory-image.ts";
 import { lineageOf } from "../state/snapshots.ts";
-import { runTool, syncToDisk } from "../state/tools.ts";
+import { syncFileSystem, syncToDisk } from "../state/tools.ts";
 import { trashOf } from "../state/trash.ts";
 import type { Worker } from "../worker.ts";
 import type { Depot, StoredLabel } from "./depot.ts";
 import { type Draft, Folders, newDraft, syncFiles } from "./folders.ts";
-import { ASSET_MANIFEST, folderOf, isBaseImage, type Kind, Places, partsOf } from "./places.ts";
+import { folderOf, isBaseImage, type Kind, Places, partsOf } from "./places.ts";
 
 /** The image store keeps what has a name, so the node's copies are named, by their ids, under this tenant. */
 export const CACHE_TENANT = "(node)";
@@ -230,7 +230,7 @@ export class Library {
     const { kind, name } = partsOf(key);
     const dir = folderOf(key, this.places.destinationOf(key));
     // Or a loss of power could leave a folder of empty files, which nothing would ever check again.
-    await (MEMBERS[kind] ? runTool("sync", ["--file-system", draft]) : syncFiles(draft));
+    await (MEMBERS[kind] ? syncFileSystem(draft) : syncFiles(draft));
     if (kind === "images") {
       const { format: _, ...stored } = JSON.parse(readFileSync(join(draft, IMAGE_MANIFEST), "utf8"));
       this.#worker.images.shelf.add(name, draft, stored);

@@ -11,12 +11,11 @@ import { CorralError } from "../../contract/errors.ts";
 import { initFingerprint } from "../backup/fingerprints.ts";
 import { ROOTFS } from "../images/shelf.ts";
 import { readInside, statOf } from "../images/tree.ts";
-import { LAYER_FILES, readLayer } from "../layers/stack.ts";
+import { ASSET_MANIFEST, LAYER_FILES, readLayer } from "../layers/stack.ts";
 import { LAYERS_FOLDER } from "../layers/store.ts";
 import type { WorkerSettings } from "../settings.ts";
 import { within } from "../space/references.ts";
 
-export const ASSET_MANIFEST = "asset.json";
 const KEY = /^(\w+)\/([\w-]+)$/;
 const ASSET_NAME = /^([a-z][\w-]*)-[0-9a-f]{12}$/;
 

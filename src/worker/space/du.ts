@@ -1,4 +1,5 @@
 import { execFile } from "node:child_process";
+import { statfsSync } from "node:fs";
 import { MIB } from "../../contract/units.ts";
 import { HOST_PATH } from "../keeper.ts";
 
@@ -21,4 +22,10 @@ export function bytesOnDisk(paths: string[]): Promise<Map<string, number>> {
     });
     du.stdin?.on("error", () => {}).end(paths.map((path) => `${path}\0`).join(""));
   });
+}
+
+/** What the file system that holds `path` has left for an ordinary user. */
+export function freeBytesAt(path: string): number {
+  const { bavail, bsize } = statfsSync(path);
+  return bavail * bsize;
 }

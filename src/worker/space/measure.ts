@@ -1,12 +1,12 @@
 /** Measures what an installation keeps on this machine. It deletes nothing. */
-import { realpathSync, statfsSync } from "node:fs";
+import { realpathSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { MeasuredItem, Space, SpaceKind } from "../../contract/space.ts";
 import { CONTEXTS_FOLDER } from "../layers/contexts.ts";
 import { LAYERS_FOLDER } from "../layers/store.ts";
 import type { BoxSettings } from "../settings.ts";
 import { MEMORY_DIR } from "../state/memory-image.ts";
-import { bytesOnDisk } from "./du.ts";
+import { bytesOnDisk, freeBytesAt } from "./du.ts";
 import { within } from "./references.ts";
 import type { SharedAssets } from "./shared-assets.ts";
 
@@ -53,12 +53,11 @@ export async function measureSpace(settings: BoxSettings, assets: SharedAssets, 
     ...(wanted ? [] : machinePlaces(settings, assets.unused())),
   ];
   const sizes = await bytesOnDisk(places.map(({ path }) => path));
-  const { bavail, bsize } = statfsSync(settings.home);
   return {
     items: places.flatMap(({ path, ...item }) => {
       const size_bytes = sizes.get(path);
       return size_bytes === undefined ? [] : { ...item, size_bytes };
     }),
-    freeBytes: bavail * bsize,
+    freeBytes: freeBytesAt(settings.home),
   };
 }

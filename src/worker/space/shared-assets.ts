@@ -9,7 +9,7 @@ import { CorralError } from "../../contract/errors.ts";
 import { HOUR_MS } from "../../contract/units.ts";
 import { writeVersioned } from "../images/shelf.ts";
 import { statOf } from "../images/tree.ts";
-import { LAYER_MANIFEST } from "../layers/stack.ts";
+import { ASSET_MANIFEST, LAYER_MANIFEST } from "../layers/stack.ts";
 import { DRAFT, removeAtOnce } from "./drafts.ts";
 import { NAMED_BY_HASH } from "./references.ts";
 
@@ -58,7 +58,7 @@ export class SharedAssets {
     const homes = [...this.#registrations().values()];
     if (homes.includes(undefined)) return [];
     const needed = new Set(homes.flatMap((each) => (each && existsSync(each.home) ? each.needs : [])));
-    const isFinished = (dir: string) => ["asset.json", LAYER_MANIFEST].some((name) => existsSync(join(dir, name)));
+    const isFinished = (dir: string) => [ASSET_MANIFEST, LAYER_MANIFEST].some((name) => existsSync(join(dir, name)));
     const isOurs = (name: string) =>
       name.startsWith(DRAFT) || (NAMED_BY_HASH.test(name) && isFinished(join(this.#dir, name)));
     return readdirSync(this.#dir)

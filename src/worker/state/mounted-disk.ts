@@ -4,13 +4,13 @@ import { basename, join } from "node:path";
 import { DISK_MOUNT } from "../disk.ts";
 import { FIRST_PID_FILE } from "../keeper.ts";
 import { STAGE } from "../runtimes/runtime.ts";
-import { runTool } from "./tools.ts";
+import { syncFileSystem } from "./tools.ts";
 
 /** Its top folder, which no guest can reach. */
 const mountOf = (dir: string) => `/proc/${readFileSync(join(dir, FIRST_PID_FILE), "utf8")}/root${STAGE}/${DISK_MOUNT}`;
 
 export async function flushDisk(dir: string): Promise<void> {
-  await runTool("sync", ["--file-system", mountOf(dir)]);
+  await syncFileSystem(mountOf(dir));
 }
 
 /** Whether a write has failed since it was mounted. The guest is not told, and may still see what was lost. */

@@ -1,7 +1,7 @@
 /** Programs of the host that work on a sandbox's saved state. */
 import { execFile } from "node:child_process";
 import { open } from "node:fs/promises";
-import { CorralError } from "../../contract/errors.ts";
+import { CorralError, messageOf } from "../../contract/errors.ts";
 import { HOST_PATH } from "../keeper.ts";
 
 export const TOOL_TIMEOUT_MS = 30 * 60_000;
@@ -33,11 +33,19 @@ export async function syncToDisk(...paths: string[]): Promise<void> {
   await Promise.all(paths.map(sync));
 }
 
+/** All that waits to be written to the file system that holds `path`. */
+export async function syncFileSystem(path: string): Promise<void> {
+  await runTool("sync", ["--file-system", path]);
+}
+
+/** As Node or a program reports it. */
+export const isOutOfSpace = (cause: unknown): boolean => /no space left|ENOSPC/i.test(messageOf(cause));
+
 /** Says why a save failed, in the caller's terms. */
 export function saveFailure(cause: unknown): CorralError {
   if (cause instanceof CorralError) return cause;
-  const said = String((cause as Error).message);
-  if (/no space left|ENOSPC/i.test(said)) {
+  const said = messageOf(cause);
+  if (isOutOfSpace(cause)) {
     return new CorralError("disk_full", "The host's disk has no room to save the sandbox. Nothing was lost.", {
       cause,
     });

@@ -6,7 +6,7 @@ import { KIB, MIB } from "../../../contract/units.ts";
 import { DISK_FILE, formatCommand } from "../../disk.ts";
 import type { Step } from "../../keeper.ts";
 import { bytesOnDisk } from "../../space/du.ts";
-import { runTool } from "../../state/tools.ts";
+import { isOutOfSpace, runTool } from "../../state/tools.ts";
 import { commandIn, IN_ROOT, KIT, type Kit } from "./kit.ts";
 import type { Drive } from "./monitor.ts";
 
@@ -48,7 +48,7 @@ async function makeLayerImage(kit: Kit, layerDir: string, path: string, requireD
   try {
     await runTool("flock", [dirname(path), "sh", "-c", MAKE_ONCE, path, ...mkfs]);
   } catch (cause) {
-    const code = /no space left/i.test(messageOf(cause)) ? "disk_full" : "sandbox_unavailable";
+    const code = isOutOfSpace(cause) ? "disk_full" : "sandbox_unavailable";
     const message = `The image could not be made into a VM's disk (${messageOf(cause).slice(-200)}).`;
     throw new CorralError(code, `${message} Check the host's free space, or use gvisor isolation.`, { cause });
   }

@@ -1,9 +1,7 @@
 /** A conversation in lines with a monitor or a guest, either of which may say anything, or nothing. */
-import { once } from "node:events";
-import { closeSync, openSync } from "node:fs";
-import { connect } from "node:net";
-import { addAbortSignal, type Duplex } from "node:stream";
+import type { Duplex } from "node:stream";
 import { KIB } from "../../../contract/units.ts";
+import { connectIn } from "../../unix-socket.ts";
 
 export const MAX_LINE_BYTES = 16 * KIB;
 /** Lines that answer nothing are passed over, but not for ever. */
@@ -21,16 +19,7 @@ export class Lines implements Disposable {
   }
 
   static async connect(dir: string, socketPath: string, signal: AbortSignal): Promise<Lines> {
-    signal.throwIfAborted();
-    // A socket's path has at most 108 bytes, which a deep home would exceed.
-    const folder = openSync(dir, "r");
-    try {
-      const socket = addAbortSignal(signal, connect(`/proc/self/fd/${folder}/${socketPath}`));
-      await once(socket, "connect");
-      return new Lines(socket);
-    } finally {
-      closeSync(folder);
-    }
+    return new Lines(await connectIn(dir, socketPath, signal));
   }
 
   [Symbol.dispose](): void {
