@@ -9,7 +9,7 @@ import { promisify } from "node:util";
 import { DEFAULT_SHAPE } from "../src/contract/limits.ts";
 import { MIB } from "../src/contract/units.ts";
 import type { Assets } from "../src/server/setup/index.ts";
-import { Cgroup, withoutNeedlessCpuset } from "../src/worker/cgroup.ts";
+import { Cgroup, groupFor } from "../src/worker/cgroup.ts";
 import { childOf, findCgroupParent } from "../src/worker/cgroup-layout.ts";
 import { formatCommand } from "../src/worker/disk.ts";
 
@@ -56,7 +56,7 @@ export class Equipped implements AsyncDisposable {
     const dir = join(this.#dir, name);
     const { vcpus, memoryMib } = DEFAULT_SHAPE;
     const parent = childOf(findCgroupParent("/"), `corral-bench-${process.pid}`);
-    const cgroup = new Cgroup(withoutNeedlessCpuset(childOf(parent, name), vcpus));
+    const cgroup = new Cgroup(groupFor(parent, name, { vcpus }));
     cgroup.create({ vcpus, memoryBytes: memoryMib * MIB, pids: 4096 });
     mkdirSync(dir);
     writeFileSync(join(dir, "config.json"), JSON.stringify(specOf(dir, args)));

@@ -16,11 +16,11 @@ export function localProvider(worker: Worker, limits: Omit<Capabilities, "templa
     building: {
       contexts: worker.contexts,
       layers: {
-        foundationOf: async (tenant, template) => worker.foundationOf(tenant, template),
+        foundationOf: async (tenant, template) => worker.roots.foundationOf(tenant, template),
         find: async (parentId, key) => worker.layers.find(worker.layers.dirOf(parentId), key),
         commit: async (id, key) => worker.commitLayer(id, key),
-        bytesOf: async (tenant, held) => worker.bytesOf(tenant, held),
-        keepOnly: (ids) => worker.keepLayers(ids),
+        bytesOf: async (tenant, held) => worker.roots.bytesOf(tenant, held),
+        keepOnly: (ids) => worker.roots.keepOnly(ids),
       },
     },
     create: (order) => worker.create(order),

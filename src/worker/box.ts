@@ -1,47 +1,32 @@
-import { randomBytes } from "node:crypto";
 import { mkdirSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
-import type { Computer, Condition, Gauges, Meter, Shape } from "../contract/computer.ts";
+import type { Condition } from "../contract/computer.ts";
 import { CorralError, messageOf } from "../contract/errors.ts";
 import type { Egress } from "../contract/network.ts";
-import type { Isolation } from "../contract/sandboxes.ts";
 import type { Gate } from "../gate/gate.ts";
 import { Activity } from "./activity.ts";
 import { type BoxRecord, readRecord, writeRecord } from "./box-record.ts";
-import { Cgroup, withoutNeedlessCpuset } from "./cgroup.ts";
-import { type CgroupPaths, childOf } from "./cgroup-layout.ts";
+import { type BoxSpec, firstRecord } from "./box-spec.ts";
+import { Cgroup, groupFor } from "./cgroup.ts";
+import type { CgroupPaths } from "./cgroup-layout.ts";
 import { diskOf } from "./disk.ts";
 import type { Awake } from "./guest/access.ts";
-import { PackageClients } from "./guest/clients.ts";
-import { GuestCommands, listProcesses } from "./guest/commands.ts";
-import { GuestFiles } from "./guest/files.ts";
-import { GuestPorts } from "./guest/ports.ts";
-import { Supervisor } from "./guest/supervisor.ts";
-import { GuestInterpreter } from "./interpreter/interpreter.ts";
-import { readLayer } from "./layers/stack.ts";
+import type { PackageClients } from "./guest/clients.ts";
+import { listProcesses } from "./guest/commands.ts";
+import { assembleComputer, type GuestComputer } from "./guest/computer.ts";
 import { Op } from "./link/frames.ts";
 import type { Run } from "./run.ts";
 import type { BoxSettings } from "./settings.ts";
 import { Body } from "./state/body.ts";
-import { lineageOf, type Origin, unpack } from "./state/snapshots.ts";
+import { type Origin, unpack } from "./state/snapshots.ts";
 import { saveFailure } from "./state/tools.ts";
 import { TRUST_VARIABLES } from "./trust-layer.ts";
-import type { MountedVolume } from "./volumes.ts";
+import { Usage } from "./usage.ts";
 
 const IDLE_FREEZE_MS = 1000;
 /** A save thaws a sandbox that may have no lease. If the server dies then, this is how long that lasts. */
 const SAVING_LEASE_MS = 5000;
 const MAX_OPERATIONS = 256;
-
-export interface BoxSpec {
-  isolation: Isolation;
-  imageDir: string;
-  shape: Shape;
-  /** A snapshot to start from. */
-  origin?: Origin;
-  volumes?: MountedVolume[];
-  isBuild?: boolean;
-}
 
 const starvation = () =>
   new CorralError(
@@ -54,13 +39,9 @@ const starvation = () =>
  * something to do, and if it dies it boots again on its files when next needed.
  */
 export class Box {
-  readonly computer: Computer & {
-    commands: GuestCommands;
-    interpreter: GuestInterpreter;
-    ports: GuestPorts;
-    services: Supervisor;
-  };
+  readonly computer: GuestComputer;
   readonly body: Body;
+  readonly usage: Usage;
   /** Infinite while it is not paused. */
   pausedAtMs = Number.POSITIVE_INFINITY;
   saveFailedAtMs = 0;
@@ -76,8 +57,6 @@ export class Box {
   #saveFailure: string | null = null;
   /** Why calls are refused, while it is paused and after it has ended. */
   #refusal: CorralError | undefined;
-  #awake = { totalMs: 0, countedAtMs: 0, isNow: false };
-  #lastGauges: { gauges: Gauges; awakeMs: number; isAlive: boolean } | undefined;
   #operations = 0;
   /** Those of the operations that a caller asked for. */
   #calls = 0;
@@ -91,51 +70,22 @@ export class Box {
       onChange: () => this.#enforce(),
       isPaused: () => this.#refusal !== undefined,
     });
-    const files = new GuestFiles(() => this.#wake());
-    this.#clients = new PackageClients(settings, this.body, files);
-    const wakeForCommand = () => this.#clients.configure().then(() => this.#wake());
-    const commands = new GuestCommands(wakeForCommand, record.shape.memoryMib, () =>
-      settings.defaultsOf(this.body.record.imageDir),
-    );
-    const services = new Supervisor({
-      // Looking after services is not activity, or none could let its sandbox sleep.
-      commands: commands.through(() => this.#clients.configure().then(() => this.#wake({ isQuiet: true }))),
-      services: () => record.services,
-      save: () => this.body.change({}),
-      mayRun: () => Date.now() < (this.#leaseUntilMs ?? 0) && !this.body.isBusy,
+    this.usage = new Usage(this.body, () => this.isThawed);
+    const { computer, clients } = assembleComputer(settings, {
+      body: this.body,
+      activity: this.#activity,
+      wake: (how) => this.#wake(how),
+      hasLease: () => Date.now() < (this.#leaseUntilMs ?? 0),
     });
-    const ports = new GuestPorts(() => this.#wake(), this.#activity);
-    const interpreter = new GuestInterpreter({
-      computer: () => this.computer,
-      wake: wakeForCommand,
-      services: () => record.services,
-      variables: () => commands.variables,
-    });
-    this.computer = { commands, interpreter, services, ports, files };
+    this.computer = computer;
+    this.#clients = clients;
   }
 
   /** Boots a new, unclaimed sandbox in `dir`. A failure leaves nothing. */
   static async create(settings: BoxSettings, dir: string, cgroups: CgroupPaths, spec: BoxSpec): Promise<Box> {
-    const { isolation, imageDir, shape, origin, volumes = [], isBuild } = spec;
-    const box = new Box(settings, dir, {
-      ...{
-        format: 1,
-        isolation,
-        disk: settings.runtimes.of(isolation).diskFormat,
-        tenant: "",
-        imageDir,
-        shape,
-        needsSystemReset: false,
-        isBuild,
-        configured: readLayer(imageDir)?.configured ?? [],
-        services: [],
-      },
-      ...(origin && lineageOf(origin.dir)),
-      volumes,
-      cgroup: withoutNeedlessCpuset(childOf(cgroups, basename(dir)), shape.vcpus),
-      runtime: { runscPath: "", guestDir: "", trustDir: "", token: randomBytes(16).toString("hex") },
-      ...{ crashes: 0, pastCpuUs: 0, lastCrash: null, booted: true },
-    });
+    const { isolation, shape, origin } = spec;
+    const cgroup = groupFor(cgroups, basename(dir), shape);
+    const box = new Box(settings, dir, firstRecord(spec, settings.runtimes.of(isolation).diskFormat, cgroup));
     try {
       mkdirSync(dir, { mode: 0o700 });
       writeRecord(dir, box.body.record);
@@ -155,7 +105,7 @@ export class Box {
     if (!record) return undefined;
     // The groups that a user is given may be others than they were.
     if (settings.rootless && !new Cgroup(record.cgroup).exists) {
-      record.cgroup = withoutNeedlessCpuset(childOf(cgroups, basename(record.cgroup.memory)), record.shape.vcpus);
+      record.cgroup = groupFor(cgroups, basename(record.cgroup.memory), record.shape);
     }
     const box = new Box(settings, dir, record);
     box.#leaseUntilMs = 0;
@@ -191,29 +141,6 @@ export class Box {
       isDormant: this.#isIdle,
       note: this.body.runtime.tier.note,
     };
-  }
-
-  meter(): Meter {
-    this.#countAwakeTime();
-    return { cpuUs: this.body.cpuUs(), awakeMs: Math.round(this.#awake.totalMs), diskBytes: this.diskBytes() };
-  }
-
-  /** A guest that has stayed frozen is not read again. */
-  gauges(): Gauges {
-    const { isThawed, isAlive } = this;
-    const [last, awakeMs] = [this.#lastGauges, this.#awake.totalMs];
-    if (last?.awakeMs === awakeMs && last.isAlive === isAlive && !isThawed && !this.body.isBusy) {
-      // What it wrote may still be on its way to the disk.
-      return isAlive ? { ...last.gauges, diskBytes: this.diskBytes() } : last.gauges;
-    }
-    const gauges = this.body.gauges();
-    this.#lastGauges = isThawed || this.body.isBusy ? undefined : { gauges, awakeMs, isAlive };
-    return gauges;
-  }
-
-  /** What it had been awake for on the machine that it came from. */
-  carryAwakeTime(awakeMs: number): void {
-    this.#awake.totalMs += awakeMs;
   }
 
   setCpuShare(share: number): void {
@@ -307,7 +234,7 @@ export class Box {
 
   async rollBack(origin: Origin, interruption: CorralError): Promise<void> {
     await this.body.rollBack(origin, interruption);
-    this.#lastGauges = undefined;
+    this.usage.forgetGauges();
     this.#gate?.rereadStandIns();
   }
 
@@ -378,12 +305,6 @@ export class Box {
     return this.#isIdle || this.#isStarved || (this.#leaseUntilMs !== undefined && Date.now() >= this.#leaseUntilMs);
   }
 
-  #countAwakeTime(): void {
-    const { totalMs, countedAtMs, isNow } = this.#awake;
-    const nowMs = performance.now();
-    this.#awake = { totalMs: totalMs + (isNow ? nowMs - countedAtMs : 0), countedAtMs: nowMs, isNow: this.isThawed };
-  }
-
   /** The keeper first, so that the sandbox never runs under a lease that only the server knows of. */
   #enforce(): void {
     const graceMs = this.body.isSaving ? Date.now() + SAVING_LEASE_MS : 0;
@@ -392,7 +313,7 @@ export class Box {
   }
 
   #applyFreezer(): void {
-    this.#countAwakeTime();
+    this.usage.countAwakeTime();
     const isFrozen = this.#shouldBeFrozen();
     this.body.run?.setFrozen(isFrozen);
     if (this.isAlive && !isFrozen) {

@@ -3,7 +3,7 @@ import { availableParallelism } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { CorralError, messageOf } from "../contract/errors.ts";
-import { type CgroupPaths, CONTROLLER_OF, foldersOf, LIMITS, type Limit } from "./cgroup-layout.ts";
+import { type CgroupPaths, CONTROLLER_OF, childOf, foldersOf, LIMITS, type Limit } from "./cgroup-layout.ts";
 
 const CPU_PERIOD_US = 100_000;
 const REMOVE_TIMEOUT_MS = 30_000;
@@ -230,6 +230,7 @@ function removeIfEmpty(folder: string): boolean {
 }
 
 /** A sandbox that may use every CPU needs no cpuset, which is slow to join. */
-export function withoutNeedlessCpuset(paths: CgroupPaths, vcpus: number): CgroupPaths {
+export function groupFor(parent: CgroupPaths, name: string, { vcpus }: { vcpus: number }): CgroupPaths {
+  const paths = childOf(parent, name);
   return vcpus < availableParallelism() ? paths : { ...paths, cpuset: undefined };
 }

@@ -1,5 +1,6 @@
 import type { Logger } from "../contract/logger.ts";
-import type { Box, BoxSpec } from "./box.ts";
+import type { Box } from "./box.ts";
+import type { BoxSpec } from "./box-spec.ts";
 import { Demand } from "./demand.ts";
 
 /** A boot would compete with the first command of the sandbox that was just taken. */

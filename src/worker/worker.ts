@@ -2,40 +2,31 @@ import { createHash, randomBytes } from "node:crypto";
 import { realpathSync, renameSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
-import type {
-  Computer,
-  Condition,
-  Gauges,
-  Meter,
-  Order,
-  RootSource,
-  Shape,
-  SnapshotUse,
-} from "../contract/computer.ts";
+import type { Computer, Condition, Gauges, Meter, Order, RootSource, SnapshotUse } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
-import type { Foundation, Layer, LayerKey, LayerStore } from "../contract/layers.ts";
+import type { Layer, LayerKey } from "../contract/layers.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import type { Egress } from "../contract/network.ts";
-import type { Isolation } from "../contract/sandboxes.ts";
 import type { Space } from "../contract/space.ts";
 import { DEFAULT_ISOLATION, type Tiers } from "../contract/tiers.ts";
 import { Gates } from "../gate/gates.ts";
 import { Backups } from "./backup/backups.ts";
 import { rehome } from "./backup/rehome.ts";
 import { Staging } from "./backup/staging.ts";
-import { Box, type BoxSpec } from "./box.ts";
+import { Box } from "./box.ts";
+import { type BoxSpec, specOf } from "./box-spec.ts";
 import { findShortage, guardHostDisk, requireDisk, requireSoundDisk } from "./capacity.ts";
 import { refusalOver, takeDelegation } from "./cgroup-delegation.ts";
 import { type CgroupPaths, childOf, findCgroupParent } from "./cgroup-layout.ts";
 import { FairQueue, shareCpu } from "./fairness.ts";
 import { removeWithDisk } from "./folder-disk.ts";
-import { IMAGE_VARIABLES } from "./guest/commands.ts";
-import { ImageStore } from "./images/store.ts";
+import type { ImageStore } from "./images/store.ts";
 import { Contexts } from "./layers/contexts.ts";
-import { bottomOf, stacksOf } from "./layers/stack.ts";
-import { Layers } from "./layers/store.ts";
+import { bottomOf } from "./layers/stack.ts";
+import type { Layers } from "./layers/store.ts";
 import { Pool } from "./pool.ts";
 import { recoverBoxes, removeStrayGroups } from "./recovery.ts";
+import { RootStore } from "./root-store.ts";
 import { Runtimes } from "./runtimes/index.ts";
 import type { BoxSettings, WorkerSettings } from "./settings.ts";
 import { Collector } from "./space/collector.ts";
@@ -51,18 +42,13 @@ export type { WorkerSettings };
 
 const replaced = (how: string) => new CorralError("sandbox_crashed", `The sandbox ${how}, which ended its processes.`);
 
-const specOf = (isolation: Isolation, imageDir: string, { vcpus, memoryMib, diskMib }: Shape): BoxSpec => ({
-  isolation,
-  imageDir,
-  shape: { vcpus, memoryMib, diskMib },
-});
-
 /** The sandboxes of one machine. */
 export class Worker {
   readonly gates: Gates;
   readonly snapshots: Snapshots;
   readonly volumes: Volumes;
   readonly backups: Backups;
+  readonly roots: RootStore;
   readonly images: ImageStore;
   readonly layers: Layers;
   readonly contexts: Contexts;
@@ -82,8 +68,6 @@ export class Worker {
   /** The tenant of each create that is under way. */
   readonly #creating = new Map<string, string>();
   readonly #adopting = new Set<string>();
-  /** Layers that something is about to rest on. */
-  readonly #pins = new Set<{ imageDir: string }>();
 
   private constructor(settings: WorkerSettings, gates: Gates) {
     const trusted = [...settings.gate.trusted, gates.authority.certificate];
@@ -105,17 +89,12 @@ export class Worker {
       requireDisk: (bytes) => requireDisk(settings, this.#boxes.values(), bytes),
     };
     this.snapshots = new Snapshots(join(settings.home, "snapshots"));
-    this.layers = new Layers(settings);
+    const users = { boxes: this.#boxes, snapshots: this.snapshots, pool: () => this.#pool };
+    this.roots = new RootStore(this.#settings, this.collector, users);
+    this.images = this.roots.images;
+    this.layers = this.roots.layers;
     this.contexts = new Contexts(this.#settings);
-    this.images = new ImageStore(
-      this.#settings,
-      () => {
-        const roots = this.#rootsInUse();
-        return [...roots, ...stacksOf([...roots.flatMap((imageDir) => imageDir ?? []), ...this.layers.dirs()])];
-      },
-      (isNameless) => this.#pool.forget(({ imageDir }) => isNameless(imageDir)),
-    );
-    this.backups = new Backups(this.#settings, this.snapshots, (source) => this.#pin(this.#rootOf(source)));
+    this.backups = new Backups(this.#settings, this.snapshots, (source) => this.roots.pin(this.roots.dirOf(source)));
     this.volumes = new Volumes(
       join(settings.home, "volumes"),
       rootless ? folderVolume : ext4Volume,
@@ -171,8 +150,8 @@ export class Worker {
   async create(order: Order): Promise<void> {
     const { id, tenant, template, shape, leaseMs, layerId, snapshot, volumes, isBuild, isOnlyOne } = order;
     this.#requireRoomFor(tenant);
-    const imageDir = snapshot ? this.#imageDirOf(snapshot) : this.#rootOf(order);
-    using _pin = this.#pin(imageDir);
+    const imageDir = snapshot ? this.#imageDirOf(snapshot) : this.roots.dirOf(order);
+    using _pin = this.roots.pin(imageDir);
     const spec = {
       ...specOf(order.isolation ?? DEFAULT_ISOLATION, imageDir, shape),
       ...(snapshot && { origin: this.#originOf(snapshot) }),
@@ -254,43 +233,14 @@ export class Worker {
 
   async updateImage(id: string, source: Omit<RootSource, "tenant">): Promise<void> {
     const { body, tenant } = this.#box(id);
-    using pin = this.#pin(this.#rootOf({ ...source, tenant }));
+    using pin = this.roots.pin(this.roots.dirOf({ ...source, tenant }));
     await body.stop(replaced("had its image updated"), pin.imageDir);
-  }
-
-  foundationOf(tenant: string, template: string): Foundation {
-    const imageDir = this.images.rootOf(tenant, template);
-    const { env, workingDir } = this.images.defaultsOf(imageDir) ?? {};
-    return { id: this.layers.idOf(imageDir), env: { ...IMAGE_VARIABLES, ...env }, workingDir };
   }
 
   commitLayer(id: string, key: LayerKey): Promise<Layer> {
     const { body } = this.#box(id);
     const moveOnto = (imageDir: string) => body.stop(replaced("finished a step of its build"), imageDir);
     return this.layers.make(body.record, key, (work) => body.withFilesStill(work), moveOnto);
-  }
-
-  async keepLayers(ids: string[]): Promise<void> {
-    const wanted = this.layers.stacksOf(ids);
-    const own = new Set(this.layers.dirs());
-    this.#pool.forget(({ imageDir }) => own.has(imageDir) && !wanted.has(imageDir));
-    const inUse = [...this.#rootsInUse(), ...[...this.#pins].map(({ imageDir }) => imageDir)];
-    const kept = this.layers.stacksOf(
-      ids,
-      inUse.flatMap((imageDir) => imageDir ?? []),
-    );
-    this.collector.collect(kept);
-    // A snapshot that cannot be read might rest on any.
-    if (inUse.includes(undefined)) return;
-    await this.layers.sweep(kept);
-    await this.images.sweep();
-  }
-
-  bytesOf(tenant: string, { layerIds, snapshotIds }: Parameters<LayerStore["bytesOf"]>[1]): number {
-    const ofBoxes = [...this.#boxes.values()].flatMap((box) => (box.tenant === tenant ? box.body.record.imageDir : []));
-    const ofSnapshots = this.snapshots.imageDirs(snapshotIds).flatMap((imageDir) => imageDir ?? []);
-    const dirs = this.layers.stacksOf(layerIds, [...ofBoxes, ...ofSnapshots]);
-    return this.layers.bytesOf(dirs) + this.images.bytesOf(tenant, dirs);
   }
 
   async removeSnapshot(snapshotId: string): Promise<void> {
@@ -300,12 +250,12 @@ export class Worker {
   }
 
   async snapshot(id: string, { id: snapshotId, ...how }: SnapshotUse & { toKeep: boolean }) {
-    using _pin = this.#pin(this.#box(id).body.record.imageDir);
+    using _pin = this.roots.pin(this.#box(id).body.record.imageDir);
     return await this.snapshots.make(snapshotId, how.toKeep, (dir) => this.#box(id).body.copyInto(dir, how));
   }
 
   async rollBack(id: string, snapshot: SnapshotUse): Promise<void> {
-    using _pin = this.#pin(this.#imageDirOf(snapshot));
+    using _pin = this.roots.pin(this.#imageDirOf(snapshot));
     await this.#box(id).rollBack(this.#originOf(snapshot), replaced("was rolled back"));
   }
 
@@ -328,11 +278,11 @@ export class Worker {
   }
 
   meter(id: string): Meter {
-    return this.#boxes.get(id)?.meter() ?? { cpuUs: 0, awakeMs: 0, diskBytes: 0 };
+    return this.#boxes.get(id)?.usage.meter() ?? { cpuUs: 0, awakeMs: 0, diskBytes: 0 };
   }
 
   gauges(id: string): Gauges | undefined {
-    return this.#boxes.get(id)?.gauges();
+    return this.#boxes.get(id)?.usage.gauges();
   }
 
   /** Empties the pool and finishes teardowns. Claimed sandboxes stay, under their leases. */
@@ -353,27 +303,6 @@ export class Worker {
     const box = this.#boxes.get(id);
     if (box) return box;
     throw new CorralError("sandbox_ended", `The sandbox ${id} has ended. Create another.`);
-  }
-
-  #rootOf({ tenant, template, layerId }: RootSource): string {
-    return layerId === undefined ? this.images.rootOf(tenant, template) : this.layers.dirOf(layerId);
-  }
-
-  /** Undefined stands for a snapshot that cannot be read. */
-  #rootsInUse(): (string | undefined)[] {
-    const boxes = [...this.#boxes.values(), ...this.#pool.ready];
-    return [...boxes.map((box) => box.body.record.imageDir), ...this.snapshots.imageDirs()];
-  }
-
-  /** Keeps a root while something that will rest on it is being made. */
-  #pin(imageDir: string): Disposable & { imageDir: string } {
-    const [pin, ofImage] = [{ imageDir }, this.images.pin(bottomOf(imageDir))];
-    this.#pins.add(pin);
-    const release = () => {
-      this.#pins.delete(pin);
-      ofImage[Symbol.dispose]();
-    };
-    return { imageDir, [Symbol.dispose]: release };
   }
 
   #originOf({ id, withMemory, isOnlyUse }: SnapshotUse): Origin {
@@ -410,7 +339,7 @@ export class Worker {
   async #makeForPool(spec: BoxSpec): Promise<Box | undefined> {
     if (this.#creating.size > 0 || findShortage(this.#settings, this.#boxes)) return undefined;
     if (this.#settings.runtimes.of(spec.isolation).tier.refusal) return undefined;
-    using _pin = this.#pin(spec.imageDir);
+    using _pin = this.roots.pin(spec.imageDir);
     const box = await this.#boot(spec);
     try {
       await box.warmUp();

@@ -53,7 +53,9 @@ export class Cache {
     const kept = new Set([...places.keys().filter(isKept), ...this.#library.pinned()]);
     const evicted = images.shelf.namesOf(CACHE_TENANT).filter(({ id }) => !kept.has(`images/${id}`));
     if (evicted.length > 0) images.shelf.rename(evicted, []);
-    return this.#worker.keepLayers([...kept].flatMap((key) => places.find(key) ?? []).map((root) => layers.idOf(root)));
+    return this.#worker.roots.keepOnly(
+      [...kept].flatMap((key) => places.find(key) ?? []).map((root) => layers.idOf(root)),
+    );
   }
 
   #isIdle(key: string, idleMs: number): boolean {

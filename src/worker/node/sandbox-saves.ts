@@ -51,7 +51,7 @@ export async function shelveSandbox(worker: Worker, library: Library, id: string
     linkSync(join(body.dir, DISK_FILE), join(stage.dir, DISK_FILE));
     if (body.hasSavedMemory) linkImage(join(body.dir, MEMORY_DIR), join(stage.dir, MEMORY_DIR));
     copyStandIns(body.dir, stage.dir);
-    const [{ cgroup: _, ...record }, meter] = [body.record, box.meter()];
+    const [{ cgroup: _, ...record }, meter] = [body.record, box.usage.meter()];
     // It gets a control group from the worker that takes it in.
     writeRecord(stage.dir, { ...record, booted: false, pastCpuUs: meter.cpuUs } as BoxRecord);
     const save = { key: `sandboxes/${id}-${newId("")}`, atMs: Date.now(), sizeBytes: meter.diskBytes };
@@ -90,7 +90,7 @@ export function fetchSandbox(worker: Worker, library: Library, id: string, save:
     const box = await worker.adopt(id, draft);
     if (!box) throw stillHere(id);
     box.pause("The sandbox has just been moved. Try again.");
-    box.carryAwakeTime(save.meter.awakeMs);
+    box.usage.carryAwakeTime(save.meter.awakeMs);
     await syncToDisk(dirname(box.body.dir));
   });
 }

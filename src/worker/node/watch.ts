@@ -47,7 +47,7 @@ export class Watch {
 
   status(id: string): Status | undefined {
     const box = this.#boxes.get(id);
-    return box && { condition: this.#conditionOf(box), meter: box.meter() };
+    return box && { condition: this.#conditionOf(box), meter: box.usage.meter() };
   }
 
   survey(): Survey {
