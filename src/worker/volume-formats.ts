@@ -8,6 +8,8 @@ import type { Step } from "./keeper.ts";
 import { runTool, syncToDisk } from "./state/tools.ts";
 
 const SIZE_FILE = "size";
+/** A reader cannot replay the journal that a loss of power has left. If the lock is taken, there is none to replay. */
+const REPLAY_JOURNAL = 'flock -n "$0" e2fsck -p -E journal_only "$0" >/dev/null; true';
 
 export interface VolumeFormat {
   /** In the volume's folder. */
@@ -35,10 +37,8 @@ export const ext4Volume: VolumeFormat = {
     rmSync(contents, { recursive: true });
   },
   mountSteps(file, target, readOnly) {
-    // A reader cannot replay the journal that a loss of power has left. If the lock is taken, there is none to replay.
-    const replay = 'flock -n "$0" e2fsck -p -E journal_only "$0" >/dev/null; true';
     return [
-      ...(readOnly ? [["run", "sh", "-c", replay, file]] : []),
+      ...(readOnly ? [["run", "sh", "-c", REPLAY_JOURNAL, file]] : []),
       [readOnly ? "read-only-disk" : "disk", file, target, "noinit_itable,errors=remount-ro"],
     ];
   },

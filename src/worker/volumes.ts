@@ -26,7 +26,8 @@ export const volumeSource = (index: number): string => `volume-${index}/data`;
  * The image's own files are left, and so is a link that a saved memory may know of. With an owner, it also makes the
  * folders that are missing, which gVisor would give to root.
  */
-const CLEAR_THE_WAY = `seen=$0 own=$1 IFS=/
+const CLEAR_THE_WAY = `set -f
+seen=$0 own=$1 IFS=/
 for part in $2; do
   seen=$seen/$part own=$own/$part
   if [ ! -L "$seen" ] && [ -d "$seen" ]; then continue; fi
