@@ -7,7 +7,7 @@ import type { Isolation } from "../contract/sandboxes.ts";
 import type { CgroupPaths } from "./cgroup-layout.ts";
 import type { MountedVolume } from "./volumes.ts";
 
-const RECORD_FILE = "box.json";
+export const RECORD_FILE = "box.json";
 
 /** What a guest was booted with, and must be saved and restored with. */
 export interface BootedWith {

@@ -360,10 +360,10 @@ export class Worker {
   }
 
   async #recover(): Promise<void> {
-    const takeOver = (parent: string, keep: (name: string, box: Box) => void) =>
-      recoverBoxes(this.#settings, parent, this.#cgroups, this.#boots, keep);
-    await takeOver(this.#claimedDir, (id, box) => this.#boxes.set(id, box));
-    await takeOver(this.#unclaimedDir, (_name, box) => this.#tearDown(box));
+    const takeOver = (parent: string, areClaimed: boolean, keep: (name: string, box: Box) => void) =>
+      recoverBoxes(this.#settings, this.#cgroups, this.#boots, { parent, areClaimed, keep });
+    await takeOver(this.#claimedDir, true, (id, box) => this.#boxes.set(id, box));
+    await takeOver(this.#unclaimedDir, false, (_name, box) => this.#tearDown(box));
     await Promise.all(this.#teardowns.keys());
     await removeStrayGroups(this.#cgroups, [...this.#boxes.values()]);
   }

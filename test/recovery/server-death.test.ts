@@ -1,4 +1,4 @@
-import { readdirSync, rmSync } from "node:fs";
+import { readdirSync, rmSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
@@ -153,17 +153,22 @@ test("CPU that was used before a crash is still billed after the next boot", asy
   expect(items[0].quantity).toBeGreaterThan(usedS * 0.7);
 });
 
-test("after what a reboot does, files are kept; a sandbox whose folder was deleted is reported lost", async () => {
+test("after what a reboot does, files are kept; a sandbox without its folder or its record is reported lost", async () => {
   const [server, api] = await freshServer();
   const [box, deleted] = [await api.create({ files: { note: "kept" } }), await api.create()];
+  const damaged = await api.create();
   await server.crash();
   for (const pid of keeperPids(join(server.home, "sandboxes", box.id))) process.kill(pid, "SIGTERM");
   await cgroupOf(server.home, box.id).remove();
   rmSync(join(server.home, "sandboxes", deleted.id), { recursive: true });
+  truncateSync(join(server.home, "sandboxes", damaged.id, "box.json"));
   await server.restart();
   expect(await box.info()).toMatchObject({ crashes: 1, last_crash: expect.stringContaining("reboot") });
   expect(await box.sh("cat note")).toBe("kept");
-  expect(await deleted.info()).toMatchObject({ state: "ended", state_reason: "lost" });
+  for (const lost of [deleted, damaged])
+    expect(await lost.info()).toMatchObject({ state: "ended", state_reason: "lost" });
+  const setAside = readdirSync(join(server.home, "unreadable"), { recursive: true });
+  expect(setAside).toContainEqual(expect.stringMatching(`^${damaged.id}-\\w+/disk.img$`));
 });
 
 test("a home has one server, and two homes leave each other alone", async () => {

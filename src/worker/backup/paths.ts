@@ -1,6 +1,7 @@
 /** The paths of the host that a home's records hold, which a restore elsewhere must change. */
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { RECORD_FILE } from "../box-record.ts";
 import { LAYER_MANIFEST } from "../layers/stack.ts";
 import { LAYERS_FOLDER } from "../layers/store.ts";
 import { within } from "../space/references.ts";
@@ -9,7 +10,7 @@ import { MANIFEST, MEMORY_DIR } from "../state/memory-image.ts";
 export type Move = (path: string) => string;
 
 const RECORDS = {
-  sandboxes: ["box.json", join(MEMORY_DIR, MANIFEST)],
+  sandboxes: [RECORD_FILE, join(MEMORY_DIR, MANIFEST)],
   snapshots: ["snapshot.json", join(MEMORY_DIR, MANIFEST)],
   [LAYERS_FOLDER]: [LAYER_MANIFEST],
 };
