@@ -138,6 +138,7 @@ describe("a folder", () => {
     expect(await put(box, onHost("tar -C in -c ."))).toMatchObject({ status: 200, entries: 209 });
     expect(await box.sh(describeTree, { cwd: "project" })).toBe(expected);
     expect(await box.sh("find project ! -user user")).toBe("");
+    expect(await put(box, onHost("tar -C in -c f1 ./f1"))).toMatchObject({ status: 200, entries: 2 });
     const archive = await (await api.raw("GET", box.file("/archive", { path: "project" }))).arrayBuffer();
     expect(String(onHost(`cd out; tar -x; ${describeTree}`, Buffer.from(archive))).trim()).toBe(expected);
   });

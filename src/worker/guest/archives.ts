@@ -94,8 +94,11 @@ async function unpackEntry(session: FileSession, root: string, entry: Entry): Pr
   }
   if (type === "directory") await session.mkdir(path, posix.normalize(name) === "./" ? undefined : permissions);
   else if (type === "symlink") await session.link(path, linkname ?? "", true);
-  else if (type === "link") await session.link(path, inside(root, linkname ?? ""), false);
-  else throw badArchive(`its entry ${JSON.stringify(name)} is not a file, folder or link`);
+  else if (type === "link") {
+    // Tar stores a file that it was given twice as a link to itself, and the init would delete it to make room.
+    const target = inside(root, linkname ?? "");
+    if (target !== path) await session.link(path, target, false);
+  } else throw badArchive(`its entry ${JSON.stringify(name)} is not a file, folder or link`);
   entry.resume();
 }
 
