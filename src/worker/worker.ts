@@ -119,7 +119,7 @@ export class Worker {
   /** Takes over the sandboxes of the last server, frozen, and removes whatever else it left. */
   static async start(settings: WorkerSettings): Promise<Worker> {
     const worker = new Worker(settings, await Gates.start(settings.home, settings.gate));
-    emptyTrash(settings.home);
+    await emptyTrash(settings.home);
     await worker.#recover();
     worker.#pool.fillAfter(0);
     return worker;
