@@ -44,7 +44,7 @@ export class Pool {
   /** The one that was asked for last is last. */
   readonly #kinds = new Map<string, Kind>();
   readonly #usual: Kind;
-  readonly #trimming = setInterval(() => this.fillAfter(0), TRIM_MS).unref();
+  #trimming: NodeJS.Timeout | undefined;
   #timer: NodeJS.Timeout | undefined;
   #filling: Promise<void> | undefined;
   #isStopped = false;
@@ -61,7 +61,7 @@ export class Pool {
   /** `isWorthOne` says that a single create of this kind is reason enough to keep one ready. */
   noteDemand(spec: BoxSpec, isWorthOne: boolean): void {
     this.#kindOf(spec).demand.note(Date.now(), isWorthOne);
-    this.fillAfter(REFILL_DELAY_MS);
+    this.#fillAfter(REFILL_DELAY_MS);
   }
 
   take(spec: BoxSpec): Box | undefined {
@@ -69,7 +69,7 @@ export class Pool {
     if (!kind) return undefined;
     for (const box of kind.ready) if (!box.isAlive) this.#options.discard(box);
     kind.ready = kind.ready.filter((box) => box.isAlive);
-    this.fillAfter(REFILL_DELAY_MS);
+    this.#fillAfter(REFILL_DELAY_MS);
     return kind.ready.shift();
   }
 
@@ -78,15 +78,10 @@ export class Pool {
     for (const kind of this.#kinds.values()) if (isGoing(kind.spec)) this.#drop(kind);
   }
 
-  fillAfter(delayMs: number): void {
-    if (this.#isStopped || this.#timer || this.#filling) return;
-    this.#timer = setTimeout(() => {
-      this.#timer = undefined;
-      this.#filling = this.#addOne().then((nextMs) => {
-        this.#filling = undefined;
-        if (nextMs !== undefined) this.fillAfter(nextMs);
-      });
-    }, delayMs).unref();
+  /** Not before the last server's leftovers are gone, or a new sandbox would be taken for one of them. */
+  start(): void {
+    this.#trimming = setInterval(() => this.#fillAfter(0), TRIM_MS).unref();
+    this.#fillAfter(0);
   }
 
   async stop(): Promise<void> {
@@ -95,6 +90,17 @@ export class Pool {
     clearInterval(this.#trimming);
     await this.#filling;
     for (const kind of this.#kinds.values()) this.#shrink(kind, 0);
+  }
+
+  #fillAfter(delayMs: number): void {
+    if (this.#isStopped || this.#timer || this.#filling) return;
+    this.#timer = setTimeout(() => {
+      this.#timer = undefined;
+      this.#filling = this.#addOne().then((nextMs) => {
+        this.#filling = undefined;
+        if (nextMs !== undefined) this.#fillAfter(nextMs);
+      });
+    }, delayMs).unref();
   }
 
   #kindOf(spec: BoxSpec): Kind {

@@ -121,7 +121,7 @@ export class Worker {
     const worker = new Worker(settings, await Gates.start(settings.home, settings.gate));
     await emptyTrash(settings.home);
     await worker.#recover();
-    worker.#pool.fillAfter(0);
+    worker.#pool.start();
     return worker;
   }
 
