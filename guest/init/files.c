@@ -164,12 +164,16 @@ static int remove_path(const char *path, bool recursive) {
   return result < 0 ? errno : result;
 }
 
-static int make_link(const char *path, const char *target, bool symbolic) {
-  int error = make_parents(path);
-  if (error) return error;
-  if (unlink(path) && errno != ENOENT) return errno;
+static int try_link(const char *path, const char *target, bool symbolic) {
   if (!symbolic) return link(target, path) ? errno : 0;
   return symlink(target, path) || lchown(path, owner->uid, owner->gid) ? errno : 0;
+}
+
+// What is in the way goes only once nothing else is, so a link to a missing file deletes nothing.
+static int make_link(const char *path, const char *target, bool symbolic) {
+  int error = make_parents(path) ?: try_link(path, target, symbolic);
+  if (error != EEXIST) return error;
+  return unlink(path) ? errno : try_link(path, target, symbolic);
 }
 
 static int perform(struct frame *request) {

@@ -75,7 +75,7 @@ static void translate(const struct inotify_event *event) {
   if (only_name && strcmp(event->name, only_name)) return;
 
   char path[PATH_MAX + NAME_MAX + 2];
-  snprintf(path, sizeof path, "%s/%s", paths[event->wd], event->name);
+  snprintf(path, sizeof path, "%s/%s", strcmp(paths[event->wd], "/") ? paths[event->wd] : "", event->name);
   bool moved_here = event->mask & IN_MOVED_TO, below = watching_below && event->mask & IN_ISDIR;
   bool replaced = moved_here && event->cookie && event->cookie == replacing_cookie;
   bool uploaded = moved_here && event->cookie && event->cookie == creating_cookie;

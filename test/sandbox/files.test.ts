@@ -143,6 +143,14 @@ describe("a folder", () => {
     expect(String(onHost(`cd out; tar -x; ${describeTree}`, Buffer.from(archive))).trim()).toBe(expected);
   });
 
+  test("keeps a file that a link to nothing would have replaced", async () => {
+    const box = await api.sandbox({ files: { "project/kept": "old" } });
+    const archive = Buffer.alloc(3 * 512);
+    new Header({ path: "kept", linkpath: "missing", size: 0, type: "Link", mode: 0o644 }).encode(archive);
+    expect(await put(box, archive)).toMatchObject({ error: "file_not_found" });
+    expect(await box.sh("cat project/kept")).toBe("old");
+  });
+
   test("is refused if its archive is cut short, is no tar, or points outside", async () => {
     const box = await api.sandbox();
     const entry = (path, size = 0) => {
