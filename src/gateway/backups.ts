@@ -1,20 +1,20 @@
 /** Exporting a snapshot, and importing one. */
+
 import { type Key, readKey, stateOf } from "../billing/index.ts";
 import type { Admission, ImportedSnapshot, Unpacked } from "../contract/backups.ts";
 import type { Bytes } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
+import { LOCAL } from "../contract/hosted.ts";
 import { newId } from "../contract/ids.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import { HOUR_MS, MIB } from "../contract/units.ts";
 import { requireAtMost, resolveSpec } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
-import { type Call, type Plan, requirePolicy } from "./path.ts";
+import { type FreePlan, performFree } from "./free-call.ts";
+import { requirePolicy } from "./path.ts";
 import { requireStorage } from "./policy.ts";
-import { FREE } from "./price.ts";
 import { ownSnapshot, recordSnapshot, requireFirstDay, requirePlace } from "./snapshots.ts";
 import { layerOf } from "./templates/use.ts";
-
-const SERVICE = "local";
 
 export interface ImportRequest {
   name?: string | undefined;
@@ -26,14 +26,13 @@ export interface ImportRequest {
 export type Sender = (bytes: AsyncIterable<Uint8Array>) => Promise<void>;
 
 /** The call lasts as long as `send`, so the history shows how the transfer ended. */
-export function exportCall(context: Context, caller: Key, reference: string, send: Sender): Call<void> {
-  async function plan(): Promise<Plan<void>> {
+export function exportSnapshot(context: Context, caller: Key, reference: string, send: Sender) {
+  return performFree<void>(context, caller, "snapshot-export", async () => {
     const { id, name, key_id, service, sandbox_id, heritage } = await ownSnapshot(context, caller, reference);
     const { backups } = serviceOf(context, service).provider;
     const run = () => send(backups.pack(id, { name, sandbox_id, heritage: JSON.parse(heritage) }));
-    return { service, keyId: key_id, price: FREE, detail: name ?? id, run };
-  }
-  return { caller, action: "snapshot-export", sandboxId: undefined, terms: {}, plan };
+    return { service, keyId: key_id, detail: name ?? id, run };
+  });
 }
 
 async function receivingKey(context: Context, caller: Key, name = caller.name): Promise<Key> {
@@ -46,13 +45,13 @@ async function receivingKey(context: Context, caller: Key, name = caller.name): 
   const key = await readKey(context.store.db, "name", name);
   const state = stateOf(key, context.nowMs());
   if (state !== "active") throw new CorralError("invalid_request", `The key ${name} is ${state}. Name another key.`);
-  requirePolicy(context, key, { service: SERVICE });
+  requirePolicy(context, key, { service: LOCAL });
   return key;
 }
 
 async function planImport(context: Context, caller: Key, request: ImportRequest, backup: Bytes) {
   const key = await receivingKey(context, caller, request.key);
-  const { provider } = serviceOf(context, SERVICE);
+  const { provider } = serviceOf(context, LOCAL);
   const { db } = context.store;
   const { maxRetentionMs } = provider.capabilities;
   const { retention_ms = Math.min(context.sleep.retentionMs, maxRetentionMs) } = request;
@@ -67,11 +66,11 @@ async function planImport(context: Context, caller: Key, request: ImportRequest,
     await requirePlace(db, key.id, request.name ?? name);
     const sizeMib = Math.ceil(sizeBytes / MIB);
     await requireStorage(context, db, key, sizeMib);
-    await context.store.transact((tx) => requireFirstDay(context, tx, key, SERVICE, sizeMib));
+    await context.store.transact((tx) => requireFirstDay(context, tx, key, LOCAL, sizeMib));
     return { tenant: key.id, template, layerId: await layerOf(context, key, template) };
   };
   return {
-    ...{ service: SERVICE, keyId: key.id, price: FREE, detail: request.name ?? id },
+    ...{ service: LOCAL, keyId: key.id, detail: request.name ?? id },
     async run() {
       await context.unrecorded.add(id);
       return provider.backups.unpack(id, backup, admit);
@@ -81,7 +80,7 @@ async function planImport(context: Context, caller: Key, request: ImportRequest,
       const row = {
         id,
         name,
-        service: SERVICE,
+        service: LOCAL,
         sandbox_id: label.sandbox_id,
         heritage: JSON.stringify(label.heritage),
       };
@@ -91,15 +90,11 @@ async function planImport(context: Context, caller: Key, request: ImportRequest,
     },
     follow: () => forget().then(() => context.store.flush()),
     undo: () => provider.removeSnapshot(id).finally(forget),
-  } satisfies Plan<Unpacked, ImportedSnapshot>;
+  } satisfies FreePlan<Unpacked, ImportedSnapshot>;
 }
 
-export function importCall(
-  context: Context,
-  caller: Key,
-  request: ImportRequest,
-  backup: Bytes,
-): Call<Unpacked, ImportedSnapshot> {
-  const plan = () => planImport(context, caller, request, backup);
-  return { caller, action: "snapshot-import", sandboxId: undefined, terms: {}, plan };
+export function importSnapshot(context: Context, caller: Key, request: ImportRequest, backup: Bytes) {
+  return performFree<Unpacked, ImportedSnapshot>(context, caller, "snapshot-import", () =>
+    planImport(context, caller, request, backup),
+  );
 }

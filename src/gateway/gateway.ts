@@ -51,7 +51,8 @@ import { computerOf } from "./defaults.ts";
 import { Directory } from "./directory.ts";
 import { collectConnections } from "./egress.ts";
 import { Events } from "./events.ts";
-import { loginCall, useStoredLogins } from "./hosted/logins.ts";
+import { performFree } from "./free-call.ts";
+import { storeLogin, useStoredLogins } from "./hosted/logins.ts";
 import { createAnywhere, quoteAnywhere } from "./hosted/routing.ts";
 import { ImageCalls } from "./images.ts";
 import { type OutputListener, runCode } from "./interpreter.ts";
@@ -240,11 +241,10 @@ export class Gateway {
 
   /** The owner's work on the server itself, as a free call in the history. */
   administer(caller: Key, action: string, run: () => Promise<void>) {
-    const plan = async () => {
+    return performFree<void>(this.#context, caller, action, async () => {
       requireOwner(caller);
-      return { service: "", price: FREE, run };
-    };
-    return perform<void, void>(this.#context, { caller, action, sandboxId: undefined, terms: {}, plan });
+      return { run };
+    });
   }
 
   async nodes(key: Key): Promise<NodeList> {
@@ -317,7 +317,7 @@ export class Gateway {
 
   /** With no `login`, it forgets the service's token. */
   connectService(key: Key, service: string, login: Login | undefined) {
-    return perform(this.#context, loginCall(this.#context, key, service, login));
+    return storeLogin(this.#context, key, service, login);
   }
 
   useStoredLogins(): Promise<void> {

@@ -1,19 +1,19 @@
 /** The calls on a key's images. They cost nothing, and are recorded like any other. */
+
 import type { Key } from "../billing/index.ts";
 import type { Bytes } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
+import { LOCAL } from "../contract/hosted.ts";
 import { parseImageName } from "../contract/image-names.ts";
 import type { ImageInfo, ImageList, Images, Login, PullRequest } from "../contract/images.ts";
 import type { Request } from "./calls.ts";
 import { type Context, serviceOf } from "./context.ts";
+import { performFree } from "./free-call.ts";
 import { requireNoPayer } from "./lookup.ts";
-import { keepPace, perform } from "./path.ts";
+import { keepPace } from "./path.ts";
 import { requireSecretsAllowed } from "./policy.ts";
-import { FREE } from "./price.ts";
 import { requireSecrets } from "./secrets.ts";
 import { roomMib } from "./storage.ts";
-
-const SERVICE = "local";
 
 type Puller = { key: Key; service: string; onlyIfMissing: boolean; mayOmitLogin?: boolean };
 type Work = { detail: string | undefined; run(): Promise<ImageInfo> };
@@ -54,7 +54,7 @@ export class ImageCalls {
   }
 
   pull({ key, signal }: Request, request: PullRequest) {
-    const who = { key, service: SERVICE, onlyIfMissing: false };
+    const who = { key, service: LOCAL, onlyIfMissing: false };
     return this.#perform(key, "image-pull", () => preparePull(this.#context, who, request, signal));
   }
 
@@ -78,11 +78,13 @@ export class ImageCalls {
 
   async list(key: Key): Promise<ImageList> {
     await keepPace(this.#context, key);
-    return { images: await imagesOf(this.#context, SERVICE).list(reachOf(key)) };
+    return { images: await imagesOf(this.#context, LOCAL).list(reachOf(key)) };
   }
 
   #perform(caller: Key, action: string, prepare: (images: Images) => Promise<Work>) {
-    const plan = async () => ({ service: SERVICE, price: FREE, ...(await prepare(imagesOf(this.#context, SERVICE))) });
-    return perform<ImageInfo, ImageInfo>(this.#context, { caller, action, sandboxId: undefined, terms: {}, plan });
+    return performFree<ImageInfo>(this.#context, caller, action, async () => ({
+      service: LOCAL,
+      ...(await prepare(imagesOf(this.#context, LOCAL))),
+    }));
   }
 }

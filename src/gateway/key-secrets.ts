@@ -1,4 +1,5 @@
 /** The calls on a key's own secrets, which only its sandboxes' header rules can use. */
+
 import type { Db, Key } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { HEADER_RULE_LIMITS, type KeySecretInfo } from "../contract/header-rules.ts";
@@ -7,9 +8,9 @@ import { sandboxIdsWithHeaderRules } from "../sandboxes/index.ts";
 import { deleteKeySecret, findKeySecret, listKeySecrets, putKeySecret } from "../secrets/key-secrets.ts";
 import type { Context } from "./context.ts";
 import { applyEgress } from "./egress.ts";
+import { performFree } from "./free-call.ts";
 import { pageOf } from "./lookup.ts";
-import { keepPace, perform } from "./path.ts";
-import { FREE } from "./price.ts";
+import { keepPace } from "./path.ts";
 
 interface Contents {
   value: string;
@@ -75,15 +76,14 @@ export class KeySecrets {
 
   #change(caller: Key, [action, detail]: [string, string], change: (tx: Db, nowMs: number) => Promise<KeySecretInfo>) {
     const context = this.#context;
-    const plan = async () => ({
-      ...{ service: "", price: FREE, detail, run: async () => {} },
-      commit: async (tx: Db) => ({ data: await change(tx, context.nowMs()) }),
+    return performFree<void, KeySecretInfo>(context, caller, action, async () => ({
+      detail,
+      commit: async (tx) => ({ data: await change(tx, context.nowMs()) }),
       async follow() {
         const ids = await sandboxIdsWithHeaderRules(context.store.db, caller.id);
         await Promise.all(ids.map((id) => applyEgress(context, id)));
         await context.store.flush();
       },
-    });
-    return perform<void, KeySecretInfo>(context, { caller, action, sandboxId: undefined, terms: {}, plan });
+    }));
   }
 }

@@ -6,10 +6,10 @@ import { sandboxesWithSecrets, secretsOf } from "../sandboxes/index.ts";
 import { findSecrets, listSecrets, noSuchSecret, removeSecret } from "../secrets/vault.ts";
 import type { Context } from "./context.ts";
 import { applyEgress } from "./egress.ts";
+import { performFree } from "./free-call.ts";
 import { requireOwner } from "./lookup.ts";
-import { type Call, keepPace, perform } from "./path.ts";
+import { keepPace } from "./path.ts";
 import { permits } from "./policy.ts";
-import { FREE } from "./price.ts";
 
 /** The secrets named, or a refusal that names the first one that cannot be given. */
 export async function requireSecrets(context: Context, names: string[]): Promise<Grant[]> {
@@ -28,27 +28,6 @@ async function tellGates(context: Context, name: string): Promise<void> {
   await context.store.flush();
 }
 
-function secretCall(
-  context: Context,
-  key: Key,
-  [action, name]: [string, string],
-  change: (tx: Db) => Promise<SecretInfo>,
-): Call<void, SecretInfo> {
-  const plan = async () => {
-    requireOwner(key);
-    const commit = async (tx: Db) => ({ data: await change(tx) });
-    return {
-      service: "",
-      price: FREE,
-      detail: name,
-      run: async () => {},
-      commit,
-      follow: () => tellGates(context, name),
-    };
-  };
-  return { caller: key, action, sandboxId: undefined, terms: {}, plan };
-}
-
 /** The calls on the owner's secrets. */
 export class SecretCalls {
   readonly #context: Context;
@@ -65,13 +44,22 @@ export class SecretCalls {
   }
 
   set(key: Key, name: string, request: SecretRequest) {
-    const context = this.#context;
-    const store = (tx: Db) => context.vault.store(tx, name, request, context.nowMs());
-    return perform(context, secretCall(context, key, ["secret-set", name], store));
+    const { vault, nowMs } = this.#context;
+    return this.#change(key, "secret-set", name, (tx) => vault.store(tx, name, request, nowMs()));
   }
 
   remove(key: Key, name: string) {
-    const remove = (tx: Db) => removeSecret(tx, name);
-    return perform(this.#context, secretCall(this.#context, key, ["secret-remove", name], remove));
+    return this.#change(key, "secret-remove", name, (tx) => removeSecret(tx, name));
+  }
+
+  #change(caller: Key, action: string, name: string, change: (tx: Db) => Promise<SecretInfo>) {
+    return performFree<void, SecretInfo>(this.#context, caller, action, async () => {
+      requireOwner(caller);
+      return {
+        detail: name,
+        commit: async (tx) => ({ data: await change(tx) }),
+        follow: () => tellGates(this.#context, name),
+      };
+    });
   }
 }

@@ -2,10 +2,11 @@ import type { Key } from "../billing/index.ts";
 import type { Bytes } from "../contract/computer.ts";
 import type { SnapshotInfo, SnapshotList } from "../contract/state.ts";
 import { listSnapshots, type SnapshotQuery } from "../sandboxes/index.ts";
-import { exportCall, type ImportRequest, importCall, type Sender } from "./backups.ts";
+import { exportSnapshot, type ImportRequest, importSnapshot, type Sender } from "./backups.ts";
 import type { Context } from "./context.ts";
+import { performFree } from "./free-call.ts";
 import { pageOf, type Scope, scopeOf } from "./lookup.ts";
-import { keepPace, perform } from "./path.ts";
+import { keepPace } from "./path.ts";
 import { describeSnapshot, ownSnapshot, planDeletion } from "./snapshots.ts";
 
 /** The calls on snapshots that exist. Taking one is a call on its sandbox. */
@@ -34,14 +35,14 @@ export class SnapshotCalls {
 
   remove(caller: Key, reference: string) {
     const plan = async () => planDeletion(this.#context, await ownSnapshot(this.#context, caller, reference));
-    return perform(this.#context, { caller, action: "snapshot-delete", sandboxId: undefined, terms: {}, plan });
+    return performFree(this.#context, caller, "snapshot-delete", plan);
   }
 
   export(caller: Key, reference: string, send: Sender) {
-    return perform(this.#context, exportCall(this.#context, caller, reference, send));
+    return exportSnapshot(this.#context, caller, reference, send);
   }
 
   import(caller: Key, request: ImportRequest, backup: Bytes) {
-    return perform(this.#context, importCall(this.#context, caller, request, backup));
+    return importSnapshot(this.#context, caller, request, backup);
   }
 }

@@ -23,8 +23,9 @@ import {
   snapshotTotalsOf,
 } from "../sandboxes/index.ts";
 import { type Context, momentFor, serviceOf } from "./context.ts";
+import { performFree } from "./free-call.ts";
 import { callerForTimers, requireLive, requireSession } from "./lookup.ts";
-import { type Plan, perform } from "./path.ts";
+import type { Plan } from "./path.ts";
 import { planReplacement } from "./pausing.ts";
 import { requireStorage } from "./policy.ts";
 import { FREE } from "./price.ts";
@@ -192,9 +193,8 @@ export async function attendToSnapshots(context: Context, dueIds: string[]): Pro
     if (context.nowMs() < snapshot.expires_at_ms) {
       await context.store.transact(async (tx) => (await findSnapshot(tx, id)) && tick(context, tx, snapshot));
     } else {
-      const plan = async () => planDeletion(context, snapshot);
       const caller = await callerForTimers(context, snapshot.key_id);
-      await perform(context, { caller, action: "snapshot-expire", sandboxId: undefined, terms: {}, plan });
+      await performFree(context, caller, "snapshot-expire", async () => planDeletion(context, snapshot));
     }
   }
 }

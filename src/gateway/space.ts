@@ -1,10 +1,10 @@
 import type { Key } from "../billing/index.ts";
+import { LOCAL } from "../contract/hosted.ts";
 import type { DiskUsage } from "../contract/space.ts";
 import { findVolumes, keptBuilds, listSandboxes, listSnapshots } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
+import { performFree } from "./free-call.ts";
 import { requireOwner } from "./lookup.ts";
-import { perform } from "./path.ts";
-import { FREE } from "./price.ts";
 import { sweepTemplates } from "./templates/keeping.ts";
 
 const ALL = { limit: Number.MAX_SAFE_INTEGER };
@@ -21,7 +21,7 @@ export async function diskUsage(context: Context, key: Key): Promise<DiskUsage> 
   });
   const owned = [...sandboxes, ...volumes, ...ofBuilds, ...(await listSnapshots(db, keyId, ALL))];
   const keyNames = new Map(owned.map(({ id, key_name }) => [id, key_name]));
-  const { provider } = serviceOf(context, "local");
+  const { provider } = serviceOf(context, LOCAL);
   const { items, freeBytes } = await provider.measureSpace(key.is_owner ? undefined : [...keyNames.keys()]);
   return {
     total_bytes: items.reduce((sum, item) => sum + item.size_bytes, 0),
@@ -35,12 +35,11 @@ export function pruneAssets(context: Context, caller: Key) {
   async function run(): Promise<DiskUsage> {
     // Brings up to date what this home is noted as needing.
     await sweepTemplates(context);
-    await serviceOf(context, "local").provider.pruneAssets?.();
+    await serviceOf(context, LOCAL).provider.pruneAssets?.();
     return diskUsage(context, caller);
   }
-  async function plan() {
+  return performFree<DiskUsage>(context, caller, "prune", async () => {
     requireOwner(caller);
-    return { service: "", price: FREE, run };
-  }
-  return perform<DiskUsage, DiskUsage>(context, { caller, action: "prune", sandboxId: undefined, terms: {}, plan });
+    return { run };
+  });
 }

@@ -16,6 +16,7 @@ import {
 } from "../sandboxes/index.ts";
 import type { Request } from "./calls.ts";
 import { type Context, momentFor, serviceOf } from "./context.ts";
+import { performFree } from "./free-call.ts";
 import type { Gateway } from "./gateway.ts";
 import { type Scope, scopeOf } from "./lookup.ts";
 import { keepPace, type Plan, perform } from "./path.ts";
@@ -173,8 +174,7 @@ export class Volumes {
   }
 
   remove(caller: Key, reference: string) {
-    const plan = () => planDeletion(this.#context, caller, reference);
-    return perform(this.#context, { caller, action: "volume-delete", sandboxId: undefined, terms: {}, plan });
+    return performFree(this.#context, caller, "volume-delete", () => planDeletion(this.#context, caller, reference));
   }
 }
 

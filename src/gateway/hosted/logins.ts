@@ -1,11 +1,11 @@
 /** The operator's tokens for hosted providers. They go in, and never come out. */
+
 import type { Db, Key } from "../../billing/index.ts";
 import { CorralError, hasCode } from "../../contract/errors.ts";
 import type { Hosting, Login } from "../../contract/hosted.ts";
 import { type Context, serviceOf } from "../context.ts";
+import { performFree } from "../free-call.ts";
 import { requireOwner } from "../lookup.ts";
-import type { Call } from "../path.ts";
-import { FREE } from "../price.ts";
 
 type Connected = { service: string; connected: boolean };
 
@@ -21,13 +21,8 @@ function use(hosting: Hosting, login: Login | undefined): void {
 }
 
 /** With no `login`, it forgets the one that is stored. */
-export function loginCall(
-  context: Context,
-  caller: Key,
-  service: string,
-  login: Login | undefined,
-): Call<void, Connected> {
-  async function plan() {
+export function storeLogin(context: Context, caller: Key, service: string, login: Login | undefined) {
+  return performFree<void, Connected>(context, caller, login ? "service-connect" : "service-disconnect", async () => {
     requireOwner(caller);
     const { hosting } = serviceOf(context, service).provider;
     if (!hosting) throw new CorralError("invalid_request", `${service} needs no token. Name a hosted service.`);
@@ -46,9 +41,8 @@ export function loginCall(
       // Those that do not hear it find out at their next look.
       await context.store.peers.tell(TOPIC, "").catch(() => {});
     };
-    return { service: "", price: FREE, detail: service, run: async () => {}, commit, follow };
-  }
-  return { caller, action: login ? "service-connect" : "service-disconnect", sandboxId: undefined, terms: {}, plan };
+    return { detail: service, commit, follow };
+  });
 }
 
 /** Takes up those that differ from what is in use, as when another server has stored one. */

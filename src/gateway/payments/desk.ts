@@ -12,11 +12,11 @@ import { createCall, type Request } from "../calls.ts";
 import type { Context } from "../context.ts";
 import { quoteAnywhere } from "../hosted/routing.ts";
 import { pageOf, type Scope, scopeOf } from "../lookup.ts";
-import { type Call, keepPace, perform } from "../path.ts";
+import { type Call, keepPace } from "../path.ts";
 import { reconcilePayments } from "./outcomes.ts";
 import { ensurePayerPolicy, isStranger, strangerFor } from "./payers.ts";
 import { type Sale, sell, sellBalance, type Visit } from "./selling.ts";
-import { readWallet, walletCall } from "./wallet.ts";
+import { readWallet, storeWallet } from "./wallet.ts";
 
 export type { Sale, Visit };
 
@@ -98,7 +98,7 @@ export class PaymentDesk {
   }
 
   setWallet(key: Key, privateKey: string | undefined) {
-    return perform(this.#context, walletCall(this.#context, key, privateKey));
+    return storeWallet(this.#context, key, privateKey);
   }
 
   reconcile(): Promise<void> {

@@ -1,11 +1,11 @@
 /** The key that pays sellers. It goes in, is sealed by the vault, and never comes out. */
+
 import type { Db, Key } from "../../billing/index.ts";
 import { CorralError } from "../../contract/errors.ts";
 import type { Wallet } from "../../contract/payments.ts";
 import { type Context, railsOf } from "../context.ts";
+import { performFree } from "../free-call.ts";
 import { requireOwner } from "../lookup.ts";
-import type { Call } from "../path.ts";
-import { FREE } from "../price.ts";
 
 /** Among the logins. No service's name has a space. */
 const WALLET = "the wallet";
@@ -31,16 +31,14 @@ export async function readWallet(context: Context, caller: Key): Promise<Wallet>
 }
 
 /** With no `privateKey`, it forgets the one that is stored. */
-export function walletCall(context: Context, caller: Key, privateKey: string | undefined): Call<void, Wallet> {
-  async function plan() {
+export function storeWallet(context: Context, caller: Key, privateKey: string | undefined) {
+  return performFree<void, Wallet>(context, caller, privateKey ? "wallet-set" : "wallet-remove", async () => {
     requireOwner(caller);
     const data = await describeWallet(context, privateKey);
     async function commit(tx: Db) {
       await context.vault.keepLogin(tx, WALLET, privateKey === undefined ? undefined : { token: privateKey });
       return { data };
     }
-    const follow = () => context.store.flush();
-    return { service: "", price: FREE, detail: data.address ?? undefined, run: async () => {}, commit, follow };
-  }
-  return { caller, action: privateKey ? "wallet-set" : "wallet-remove", sandboxId: undefined, terms: {}, plan };
+    return { detail: data.address ?? undefined, commit, follow: () => context.store.flush() };
+  });
 }

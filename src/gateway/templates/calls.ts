@@ -25,9 +25,9 @@ import {
 } from "../../sandboxes/index.ts";
 import type { Request } from "../calls.ts";
 import type { Context } from "../context.ts";
+import { type FreePlan, performFree } from "../free-call.ts";
 import { pageOf, requireNoPayer, requireOwner, type Scope, scopeOf } from "../lookup.ts";
-import { type Call, keepPace, type Plan, perform, requirePolicy } from "../path.ts";
-import { FREE } from "../price.ts";
+import { type Call, keepPace, perform, requirePolicy } from "../path.ts";
 import {
   BUILD_SERVICE,
   buildingOf,
@@ -129,7 +129,6 @@ export class Templates {
     const context = this.#context;
     return this.#perform<void, TemplateList>(key, "template-tag", async () => ({
       detail: `${reference} ${tags.join(" ")}`,
-      run: async () => {},
       async commit(tx) {
         const build = await ownTagged(tx, key.id, reference);
         if (!build) throw noSuchTemplate(reference);
@@ -146,7 +145,7 @@ export class Templates {
     return this.#perform<void, TemplateList>(caller, "template-delete", async () => {
       const keyId = (await scopeOf(context, caller, scope)) ?? caller.id;
       return {
-        ...{ keyId, isEnding: true, detail: reference, run: async () => {} },
+        ...{ keyId, isEnding: true, detail: reference },
         async commit(tx) {
           const { name, tag } = splitRef(reference);
           const found = await findTagged(tx, { holder_id: keyId, name, tag });
@@ -212,12 +211,7 @@ export class Templates {
     return { build, lines };
   }
 
-  #perform<Result, Data = Result>(
-    caller: Key,
-    action: string,
-    prepare: () => Promise<Omit<Plan<Result, Data>, "service" | "price">>,
-  ) {
-    const plan = async () => ({ service, price: FREE, ...(await prepare()) });
-    return perform<Result, Data>(this.#context, { caller, action, sandboxId: undefined, terms: {}, plan });
+  #perform<Result, Data = Result>(caller: Key, action: string, prepare: () => Promise<FreePlan<Result, Data>>) {
+    return performFree<Result, Data>(this.#context, caller, action, async () => ({ service, ...(await prepare()) }));
   }
 }
