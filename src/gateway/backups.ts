@@ -13,7 +13,8 @@ import { type Context, serviceOf } from "./context.ts";
 import { type FreePlan, performFree } from "./free-call.ts";
 import { requirePolicy } from "./path.ts";
 import { requireStorage } from "./policy.ts";
-import { ownSnapshot, recordSnapshot, requireFirstDay, requirePlace } from "./snapshots.ts";
+import { ownSnapshot, recordSnapshot, requirePlace } from "./snapshots.ts";
+import { requireFirstDay } from "./storage-meter.ts";
 import { layerOf } from "./templates/use.ts";
 
 export interface ImportRequest {

@@ -1,9 +1,8 @@
-import { closeTab, type Db, type Key, openTab, readKey, readTab, renewSlice, requireFunds } from "../billing/index.ts";
+import { type Db, type Key, readKey, readTab } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { newId } from "../contract/ids.ts";
 import type { RollbackRequest, SnapshotInfo, SnapshotRequest } from "../contract/state.ts";
-import { DAY_MS, MIB, toCents } from "../contract/units.ts";
-import { storageMicros, tariffFor } from "../pricing/prices.ts";
+import { MIB, toCents } from "../contract/units.ts";
 import {
   attachmentsOf,
   deleteSnapshot,
@@ -22,13 +21,20 @@ import {
   snapshotIds,
   snapshotTotalsOf,
 } from "../sandboxes/index.ts";
-import { type Context, momentFor, serviceOf } from "./context.ts";
+import { type Context, serviceOf } from "./context.ts";
 import { performFree } from "./free-call.ts";
 import { callerForTimers, requireLive, requireSession } from "./lookup.ts";
 import type { Plan } from "./path.ts";
 import { planReplacement } from "./pausing.ts";
 import { requireStorage } from "./policy.ts";
 import { FREE } from "./price.ts";
+import {
+  requireFirstDay,
+  type Stored,
+  startStorageMeter,
+  stopStorageMeter,
+  tickStorageMeter,
+} from "./storage-meter.ts";
 
 const MAX_SNAPSHOTS = 1000;
 
@@ -58,32 +64,13 @@ export async function describeSnapshot(db: Db, snapshot: Snapshot): Promise<Snap
   };
 }
 
-/** A snapshot is billed as a session that is always paused. */
-function readingOf(context: Context, { service, size_bytes }: Snapshot) {
-  return { ...momentFor(context, service), cpuUs: 0, awakeMs: 0, diskBytes: size_bytes };
-}
-
-async function tick(context: Context, tx: Db, snapshot: Snapshot): Promise<void> {
-  await renewSlice(tx, snapshot.id, readingOf(context, snapshot), {
-    expiresAtMs: snapshot.expires_at_ms,
-    mayRun: false,
-  });
-}
+const storedOf = ({ id, service, size_bytes }: Snapshot): Stored => ({ id, service, sizeBytes: size_bytes });
 
 export async function requirePlace(db: Db, keyId: string, name: string | null): Promise<void> {
   if (name !== null && (await findNamedSnapshot(db, keyId, name))) throw nameTaken(name);
   if ((await snapshotTotalsOf(db, keyId)).count >= MAX_SNAPSHOTS) {
     throw new CorralError("quota_exceeded", `A key keeps at most ${MAX_SNAPSHOTS} snapshots. Delete one first.`);
   }
-}
-
-export const storageTariff = (context: Context, service: string) =>
-  tariffFor(serviceOf(context, service).prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
-
-/** Storage that does not fit a budget goes unbilled, so the key must have room for the first day's. */
-export async function requireFirstDay(context: Context, tx: Db, key: Key, service: string, sizeMib: number) {
-  const micros = storageMicros(storageTariff(context, service), sizeMib * DAY_MS);
-  if (micros > 0) await requireFunds(tx, key, micros, context.nowMs());
 }
 
 /** Makes a snapshot's files the key's, within its quota, and starts their meter. */
@@ -103,9 +90,7 @@ export async function recordSnapshot(
     ...{ created_at_ms: nowMs, expires_at_ms: nowMs + retentionMs },
   };
   await insertSnapshot(tx, row);
-  const tariff = storageTariff(context, service);
-  await openTab(tx, { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: null }, nowMs);
-  await tick(context, tx, { ...row, key_name: key.name });
+  await startStorageMeter(context, tx, key.id, { id, service, sizeBytes });
   return describeSnapshot(tx, { ...row, key_name: key.name });
 }
 
@@ -156,7 +141,7 @@ export function planDeletion(context: Context, snapshot: Snapshot): Plan<void, S
     ...{ service, keyId: key_id, isEnding: true, price: FREE, detail: name ?? id, run: async () => {} },
     async commit(tx) {
       const isThere = await findSnapshot(tx, id);
-      const settledMicros = isThere ? await closeTab(tx, id, readingOf(context, snapshot)) : 0;
+      const settledMicros = isThere ? await stopStorageMeter(context, tx, storedOf(snapshot)) : 0;
       await deleteSnapshot(tx, id);
       return { data: await describeSnapshot(tx, snapshot), settledMicros };
     },
@@ -191,7 +176,9 @@ export async function attendToSnapshots(context: Context, dueIds: string[]): Pro
     const snapshot = await findSnapshot(db, id);
     if (!snapshot) continue;
     if (context.nowMs() < snapshot.expires_at_ms) {
-      await context.store.transact(async (tx) => (await findSnapshot(tx, id)) && tick(context, tx, snapshot));
+      await context.store.transact(async (tx) => {
+        if (await findSnapshot(tx, id)) await tickStorageMeter(context, tx, storedOf(snapshot));
+      });
     } else {
       const caller = await callerForTimers(context, snapshot.key_id);
       await performFree(context, caller, "snapshot-expire", async () => planDeletion(context, snapshot));

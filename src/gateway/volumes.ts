@@ -1,9 +1,9 @@
-import { closeTab, type Db, type Key, openTab, readTab, renewSlice, requireFunds } from "../billing/index.ts";
+import { type Db, type Key, readTab } from "../billing/index.ts";
 import { CorralError, hasCode } from "../contract/errors.ts";
+import { LOCAL } from "../contract/hosted.ts";
 import { newId } from "../contract/ids.ts";
-import { DAY_MS, MIB, toCents } from "../contract/units.ts";
+import { MIB, toCents } from "../contract/units.ts";
 import type { VolumeInfo, VolumeList, VolumeRequest } from "../contract/volumes.ts";
-import { storageMicros, tariffFor } from "../pricing/prices.ts";
 import {
   deleteVolume,
   findVolumes,
@@ -15,26 +15,26 @@ import {
   VolumeFiles,
 } from "../sandboxes/index.ts";
 import type { Request } from "./calls.ts";
-import { type Context, momentFor, serviceOf } from "./context.ts";
+import { type Context, serviceOf } from "./context.ts";
 import { performFree } from "./free-call.ts";
 import type { Gateway } from "./gateway.ts";
 import { type Scope, scopeOf } from "./lookup.ts";
 import { keepPace, type Plan, perform } from "./path.ts";
 import { requireStorage } from "./policy.ts";
 import { FREE } from "./price.ts";
+import {
+  requireFirstDay,
+  type Stored,
+  startStorageMeter,
+  stopStorageMeter,
+  tickStorageMeter,
+} from "./storage-meter.ts";
 
 const MAX_VOLUMES = 100;
 const PREFIX = "vol_";
-const service = "local";
+const service = LOCAL;
 
-/** A volume is billed as a session that is always paused. */
-const readingOf = (context: Context, { size_mib }: Volume) => ({
-  ...momentFor(context, service),
-  ...{ cpuUs: 0, awakeMs: 0, diskBytes: size_mib * MIB },
-});
-
-const tick = (context: Context, tx: Db, volume: Volume) =>
-  renewSlice(tx, volume.id, readingOf(context, volume), { expiresAtMs: Number.MAX_SAFE_INTEGER, mayRun: false });
+const storedOf = ({ id, size_mib }: Volume): Stored => ({ id, service, sizeBytes: size_mib * MIB });
 
 async function describe(db: Db, { id, name, key_id, key_name, size_mib, created_at_ms }: Volume): Promise<VolumeInfo> {
   const tab = await readTab(db, id);
@@ -46,9 +46,8 @@ async function describe(db: Db, { id, name, key_id, key_name, size_mib, created_
 }
 
 function planCreation(context: Context, key: Key, { name, size_mib }: VolumeRequest): Plan<void, VolumeInfo> {
-  const { provider, prices } = serviceOf(context, service);
+  const { provider } = serviceOf(context, service);
   requireAtMost("size_mib", size_mib, provider.capabilities.maxShape.diskMib);
-  const tariff = tariffFor(prices, { vcpus: 0, memoryMib: 0, diskMib: 0 });
   const id = newId(PREFIX);
   const forget = () => void context.unrecorded.delete(id);
 
@@ -61,8 +60,7 @@ function planCreation(context: Context, key: Key, { name, size_mib }: VolumeRequ
       throw new CorralError("quota_exceeded", `A key keeps at most ${MAX_VOLUMES} volumes. Delete one first.`);
     }
     await requireStorage(context, tx, key, size_mib);
-    // Storage that does not fit a budget goes unbilled, so the key must have room for the first day's.
-    await requireFunds(tx, key, storageMicros(tariff, size_mib * DAY_MS), context.nowMs());
+    await requireFirstDay(context, tx, key, service, size_mib);
   }
 
   return {
@@ -79,8 +77,7 @@ function planCreation(context: Context, key: Key, { name, size_mib }: VolumeRequ
       const row = { id, key_id: key.id, name, size_mib, created_at_ms: context.nowMs() };
       const volume = { ...row, key_name: key.name };
       await insertVolume(tx, row);
-      await openTab(tx, { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: null }, row.created_at_ms);
-      await tick(context, tx, volume);
+      await startStorageMeter(context, tx, key.id, storedOf(volume));
       return { data: await describe(tx, volume) };
     },
     follow: () =>
@@ -109,7 +106,7 @@ async function planDeletion(context: Context, key: Key, reference: string): Prom
       if ((await findVolumes(tx, { id })).length === 0) throw noSuchVolume(reference);
       const [user] = (await describe(tx, volume)).mounted_by;
       if (user) throw new CorralError("volume_in_use", `The sandbox ${user} has the volume ${name}. Close it first.`);
-      const settledMicros = await closeTab(tx, id, readingOf(context, volume));
+      const settledMicros = await stopStorageMeter(context, tx, storedOf(volume));
       await deleteVolume(tx, id);
       return { data: await describe(tx, volume), settledMicros };
     },
@@ -182,7 +179,7 @@ export class Volumes {
 export async function attendToVolumes(context: Context, dueIds: string[]): Promise<void> {
   for (const id of dueIds.filter((each) => each.startsWith(PREFIX))) {
     await context.store.transact(async (tx) => {
-      for (const volume of await findVolumes(tx, { id })) await tick(context, tx, volume);
+      for (const volume of await findVolumes(tx, { id })) await tickStorageMeter(context, tx, storedOf(volume));
     });
   }
 }

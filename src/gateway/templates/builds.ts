@@ -37,7 +37,7 @@ import {
   releaseEarlierFailures,
   releaseOutdated,
   requireRoomForTags,
-  startStorageMeter,
+  startBilling,
   sweepTemplates,
 } from "./keeping.ts";
 import { BuildLog } from "./log.ts";
@@ -252,7 +252,7 @@ export class Builds {
     } as const;
     await changeBuild(tx, id, changes);
     const build = { ...building, ...changes };
-    await startStorageMeter(context, tx, build);
+    await startBilling(context, tx, build);
     await giveTags(context, tx, build, tags);
     await releaseEarlierFailures(tx, build);
   }

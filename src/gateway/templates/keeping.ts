@@ -1,5 +1,5 @@
 /** How long a build's files are kept, and what they cost meanwhile. */
-import { closeTab, type Db, openTab, readKey, renewSlice } from "../../billing/index.ts";
+import { type Db, readKey } from "../../billing/index.ts";
 import { CorralError } from "../../contract/errors.ts";
 import { TEMPLATE_LIMITS } from "../../contract/templates.ts";
 import { DAY_MS, MIB } from "../../contract/units.ts";
@@ -15,8 +15,14 @@ import {
   putTag,
   SHIPPED,
 } from "../../sandboxes/index.ts";
-import { type Context, momentFor, serviceOf } from "../context.ts";
-import { requireFirstDay, storageTariff } from "../snapshots.ts";
+import { type Context, serviceOf } from "../context.ts";
+import {
+  requireFirstDay,
+  type Stored,
+  startStorageMeter,
+  stopStorageMeter,
+  tickStorageMeter,
+} from "../storage-meter.ts";
 import { BUILD_SERVICE, LAYERS_TURN } from "./catalogue.ts";
 
 export const BUILD_PREFIX = "bld_";
@@ -30,29 +36,20 @@ const REMEMBERED_MS = 30 * DAY_MS;
 const isBilled = (build: Build) => build.version === null;
 const holderOf = (build: Build): string => (isBilled(build) ? build.key_id : SHIPPED);
 
-/** A template is billed as a session that is always paused. */
-const readingOf = (context: Context, { size_bytes }: Build) => ({
-  ...momentFor(context, BUILD_SERVICE),
-  ...{ cpuUs: 0, awakeMs: 0, diskBytes: size_bytes },
-});
+const storedOf = ({ id, size_bytes }: Build): Stored => ({ id, service: BUILD_SERVICE, sizeBytes: size_bytes });
 
-const tick = (context: Context, tx: Db, build: Build) =>
-  renewSlice(tx, build.id, readingOf(context, build), { expiresAtMs: FOR_EVER, mayRun: false });
-
-export async function startStorageMeter(context: Context, tx: Db, build: Build): Promise<void> {
+export async function startBilling(context: Context, tx: Db, build: Build): Promise<void> {
   if (!isBilled(build)) return;
-  const [key, service] = [await readKey(tx, "id", build.key_id), BUILD_SERVICE];
-  await requireFirstDay(context, tx, key, service, Math.ceil(build.size_bytes / MIB));
-  const tariff = storageTariff(context, service);
-  await openTab(tx, { sandboxId: build.id, keyId: key.id, service, tariff, maxCostMicros: null }, context.nowMs());
-  await tick(context, tx, build);
+  const key = await readKey(tx, "id", build.key_id);
+  await requireFirstDay(context, tx, key, BUILD_SERVICE, Math.ceil(build.size_bytes / MIB));
+  await startStorageMeter(context, tx, key.id, storedOf(build));
 }
 
 /** If it has no tag left, its meter stops. Returns what its storage came to. */
 export async function releaseIfUntagged(context: Context, tx: Db, build: Build, keptMs = 0): Promise<number> {
   if ((await findTagged(tx, { build_id: build.id })).length > 0) return 0;
   await changeBuild(tx, build.id, { keep_until_ms: context.nowMs() + keptMs, size_bytes: 0 });
-  return isBilled(build) ? closeTab(tx, build.id, readingOf(context, build)) : 0;
+  return isBilled(build) ? stopStorageMeter(context, tx, storedOf(build)) : 0;
 }
 
 export async function requireRoomForTags(db: Db, holder_id: string, name: string, tags: string[]): Promise<void> {
@@ -112,7 +109,7 @@ export async function attendToTemplates(context: Context, dueIds: string[]): Pro
   for (const id of dueIds.filter((each) => each.startsWith(BUILD_PREFIX))) {
     await context.store.transact(async (tx) => {
       const build = await findBuild(tx, id);
-      if (build?.keep_until_ms === FOR_EVER) await tick(context, tx, build);
+      if (build?.keep_until_ms === FOR_EVER) await tickStorageMeter(context, tx, storedOf(build));
     });
   }
 }
