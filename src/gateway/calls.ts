@@ -11,7 +11,7 @@ import { planExec, planService, planStart } from "./commands.ts";
 import type { Context } from "./context.ts";
 import { planCreate } from "./create.ts";
 import { describe, ownSandbox, requireRunning } from "./lookup.ts";
-import type { Call, Plan } from "./path.ts";
+import { type Call, keepPace, type Plan, requirePolicy } from "./path.ts";
 import { FREE, type Terms } from "./price.ts";
 import { planUpdate } from "./update.ts";
 
@@ -22,10 +22,19 @@ export interface Request {
   signal: AbortSignal;
 }
 
-const NEVER = new AbortController().signal;
+/** For work that no caller can abandon. */
+export const NEVER = new AbortController().signal;
 
 /** A caller who can repeat a call may have only lost the connection, and will be back for the result. */
 export const patienceOf = ({ terms, signal }: Request) => (terms.idempotencyKey === undefined ? signal : NEVER);
+
+/** For what is not recorded: policy and the key's rate still apply. */
+export async function planOnly<Result, Data>(context: Context, call: Call<Result, Data>): Promise<Plan<Result, Data>> {
+  await keepPace(context, call.caller);
+  const plan = await call.plan();
+  requirePolicy(context, call.caller, plan);
+  return plan;
+}
 
 export function onSandbox<Result, Data>(
   context: Context,

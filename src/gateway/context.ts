@@ -11,11 +11,12 @@ import type { PriceBook } from "../pricing/prices.ts";
 import type { Provider, Turns, Usual } from "../sandboxes/index.ts";
 import type { Vault } from "../secrets/vault.ts";
 import type { Loan } from "./egress.ts";
+import type { Marks } from "./marks.ts";
 import type { Pace } from "./pace.ts";
 import type { Porters } from "./porters.ts";
 import type { Retention } from "./retention.ts";
+import type { Tally } from "./tally.ts";
 import type { Builds } from "./templates/builds.ts";
-import type { Unrecorded } from "./unrecorded.ts";
 import type { Webhook } from "./webhook.ts";
 
 export interface Service {
@@ -36,8 +37,8 @@ export interface Payments {
   rails(): Promise<Rails>;
 }
 
-/** What every part of the gateway works with. */
-export interface Context {
+/** What the server gives the gateway. */
+export interface GatewayOptions {
   store: Store;
   services: ReadonlyMap<string, Service>;
   /** What providers charge, with the operator's overrides. */
@@ -49,8 +50,6 @@ export interface Context {
   sleep: Pick<Usual, "autoSleepMs" | "retentionMs">;
   webhook: Webhook | undefined;
   shipped: ReadonlyMap<string, ShippedTemplate>;
-  builds: Builds;
-  porters: Porters;
   /** Called before a new secret is committed, for the keys that are also kept in a file. */
   onRotation(keyName: string, secret: string): void;
   log: Logger;
@@ -58,6 +57,12 @@ export interface Context {
   /** Without it, everything is kept. */
   retention?: Retention;
   nowMs(): number;
+}
+
+/** What every part of the gateway works with: those, and all that it keeps in this server's memory. */
+export interface Context extends GatewayOptions {
+  builds: Builds;
+  porters: Porters;
   turns: Turns;
   pace: Pace;
   /** The calls that this server is carrying out. Any other of its own that the history shows as running has died. */
@@ -65,12 +70,13 @@ export interface Context {
   /** Since when each other server that has calls has been missing. */
   absences: Map<string, number>;
   /** The payments that those calls are seeing to. Any other that is open is reconciliation's. */
-  runningPayments: Set<string>;
-  unrecorded: Unrecorded;
+  runningPayments: Marks;
+  /** Snapshots and volumes that have files and no record yet, or never will. */
+  unrecorded: Marks;
   /** Entries of the audit that the gates have given up and the database has yet to take, by id. */
   unsavedConnections: Map<string, ConnectionReport>;
   /** By sandbox, as is the next. */
-  callsInside: Map<string, number>;
+  callsInside: Tally;
   loans: Map<string, Loan>;
 }
 

@@ -17,7 +17,7 @@ import { isImageName } from "../contract/image-names.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
 import { ruleForUrl } from "../contract/rules.ts";
 import type { Billing, CreateParams, SandboxInfo, SessionExtras } from "../contract/sandboxes.ts";
-import { HOUR_MS, toMicros } from "../contract/units.ts";
+import { HOUR_MS } from "../contract/units.ts";
 import { ONE_OFF_LIFETIME_MS, tariffFor } from "../pricing/prices.ts";
 import {
   attachVolumes,
@@ -55,7 +55,7 @@ import {
   requireTimeToRest,
   withKeysDenials,
 } from "./policy.ts";
-import type { Terms } from "./price.ts";
+import { ceilingMicros, type Terms } from "./price.ts";
 import { requireSecrets } from "./secrets.ts";
 import { ownSnapshot } from "./snapshots.ts";
 import { fillFromSource, secretForSource } from "./source.ts";
@@ -131,19 +131,13 @@ async function specWithinKey(context: Context, creation: Creation, handedDown: P
   const spec = resolveSpec(params, capabilities, defaultsUnder(key, usual));
   requireMountable(context, { service, isolation }, params.volumes);
   if (billing === "session" && !params.lifetime_ms) {
-    spec.lifetimeMs = lifetimeUnder(context, service, spec, capOf(creation));
+    spec.lifetimeMs = lifetimeUnder(context, service, spec, ceilingMicros(creation));
   }
   requireLifetime(key, spec.lifetimeMs);
   requireLongEnough(context, service, spec.lifetimeMs);
   if (spec.onTimeout === "pause") requireTimeToRest(key, spec.lifetimeMs);
   await requireRoom(context, context.store.db, key, footprintAt(service, spec));
   return spec;
-}
-
-/** The lower of the caller's cap and the key's. */
-export function capOf({ terms, key }: Creation): number | null {
-  const caps = [terms.max_cost_cents, key.policy.max_call_cents].flatMap((cents) => cents ?? []);
-  return caps.length > 0 ? toMicros(Math.min(...caps)) : null;
 }
 
 async function findAncestry(context: Context, { key, service, params }: Creation): Promise<Ancestry | undefined> {
@@ -231,7 +225,7 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
     );
     if (header_rules?.length) await saveHeaderRules(context, tx, { id, key_id: key.id }, header_rules);
     const tariff = isSession ? tariffFor(prices, spec.shape) : null;
-    const opening = { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: tariff && capOf(creation) };
+    const opening = { sandboxId: id, keyId: key.id, service, tariff, maxCostMicros: tariff && ceilingMicros(creation) };
     const tab = await openTab(tx, opening, moment.nowMs);
     // A one-off's last fee is held from the start, so that ending is never refused for money.
     if (isSession) await holdOnTab(tx, tab, SLICE, price.minimumMicros, moment);

@@ -1,5 +1,7 @@
 /** Sandboxes as their records alone describe them, for edges that filter them or that keep annotations. */
+
 import type { Key } from "../billing/index.ts";
+import { LOCAL } from "../contract/hosted.ts";
 import type { Network } from "../contract/network.ts";
 import type { PreviewSettings } from "../contract/previews.ts";
 import type { SandboxInfo } from "../contract/sandboxes.ts";
@@ -15,6 +17,7 @@ import {
   previewsOf,
   type Sandbox,
   type SandboxQuery,
+  shownState,
 } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { ownSandbox } from "./lookup.ts";
@@ -41,10 +44,10 @@ export interface Profile extends Pick<SandboxInfo, "template" | "vcpus" | "memor
 export type Ending = "close" | "pause";
 
 function stateAt(sandbox: Sandbox, nowMs: number): Profile["state"] {
-  const { state, state_reason, expires_at_ms } = sandbox;
+  const { state, expires_at_ms } = sandbox;
   if (state === "creating" || state === "ended") return state;
   if (nowMs >= expires_at_ms) return pausesOnTimeout(sandbox) ? "paused" : "ended";
-  return isAsleep(sandbox) ? "running" : state_reason === "stopped" ? "stopped" : state;
+  return isAsleep(sandbox) ? "running" : shownState(sandbox);
 }
 
 function profileOf(sandbox: Sandbox, nowMs: number): Profile {
@@ -73,7 +76,7 @@ export class Directory {
 
   /** The longest that this server lets a sandbox of its own run, and rest. */
   get limits(): { maxLifetimeMs: number; maxRetentionMs: number } {
-    return serviceOf(this.#context, "local").provider.capabilities;
+    return serviceOf(this.#context, LOCAL).provider.capabilities;
   }
 
   /** No rate refuses an ending, so none refuses the look that comes `before` one, unless there is nothing to end. */

@@ -1,4 +1,5 @@
 /** Streams of lifecycle events. Each reads the database at its reader's pace, so a slow one holds one page and no more. */
+
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { Key } from "../billing/index.ts";
 import { CorralError, shuttingDown } from "../contract/errors.ts";
@@ -8,6 +9,7 @@ import { eventBounds, findSandbox, readEvents, recordCrashes } from "../sandboxe
 import { type Context, serviceOf } from "./context.ts";
 import { type Scope, scopeOf } from "./lookup.ts";
 import { keepPace, refreshCaller } from "./path.ts";
+import { Tally } from "./tally.ts";
 
 export const MAX_STREAMS_PER_KEY = 32;
 const PAGE = 500;
@@ -23,7 +25,7 @@ export interface EventQuery extends Scope {
 
 export class Events {
   readonly #context: Context;
-  readonly #streamsByKey = new Map<string, number>();
+  readonly #streamsByKey = new Tally();
   #poll: Promise<number> | undefined;
   #hasEnded = false;
   #seenCrashes = new Map<string, number>();
@@ -100,16 +102,10 @@ export class Events {
   }
 
   #takePlace({ id }: Key): Disposable {
-    const count = (change: number) => {
-      const streams = (this.#streamsByKey.get(id) ?? 0) + change;
-      if (streams > 0) this.#streamsByKey.set(id, streams);
-      else this.#streamsByKey.delete(id);
-    };
-    if ((this.#streamsByKey.get(id) ?? 0) >= MAX_STREAMS_PER_KEY) {
+    if (this.#streamsByKey.of(id) >= MAX_STREAMS_PER_KEY) {
       const message = `A key may have ${MAX_STREAMS_PER_KEY} streams of events open at once. Close one.`;
       throw new CorralError("too_many_operations", message);
     }
-    count(1);
-    return { [Symbol.dispose]: () => count(-1) };
+    return this.#streamsByKey.add(id);
   }
 }

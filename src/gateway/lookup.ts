@@ -16,6 +16,7 @@ import {
   resumesOnCall,
   type Sandbox,
   secretsOf,
+  shownState,
 } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 
@@ -127,7 +128,7 @@ export function infoOf(sandbox: Sandbox, tab: Tab, condition?: Condition): Sandb
     key_name: sandbox.key_name,
     service: sandbox.service,
     billing: sandbox.billing,
-    state: isStarved ? "paused" : sandbox.state_reason === "stopped" ? "stopped" : sandbox.state,
+    state: isStarved ? "paused" : shownState(sandbox),
     state_reason: isStarved ? "host_disk_full" : isCutOff ? "node_lost" : sandbox.state_reason,
     template: sandbox.template,
     user: defaultsOf(sandbox).user ?? "user",

@@ -149,7 +149,7 @@ export async function whileAwake<Result>(
   work: () => Promise<Result>,
 ): Promise<Result> {
   const { callsInside, turns, store } = context;
-  callsInside.set(id, (callsInside.get(id) ?? 0) + 1);
+  using _inside = callsInside.add(id);
   const { nodes } = serviceOf(context, service).provider;
   let awake: Disposable | undefined;
   try {
@@ -164,14 +164,11 @@ export async function whileAwake<Result>(
     return await work();
   } finally {
     awake?.[Symbol.dispose]();
-    const left = (callsInside.get(id) ?? 1) - 1;
-    if (left > 0) callsInside.set(id, left);
-    else callsInside.delete(id);
   }
 }
 
 export const isDrowsy = (context: Context, id: string, seen: { activeAtMs: number } | undefined, afterMs: number) =>
-  seen !== undefined && !context.callsInside.has(id) && context.nowMs() - seen.activeAtMs >= afterMs;
+  seen !== undefined && context.callsInside.of(id) === 0 && context.nowMs() - seen.activeAtMs >= afterMs;
 
 /** The caller has the sandbox's turn. Its lifetime goes on running. */
 export async function sleepIfIdle(context: Context, sandbox: Sandbox): Promise<void> {

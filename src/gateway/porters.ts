@@ -9,17 +9,14 @@ import { newId } from "../contract/ids.ts";
 import type { Attachment, VolumeMount } from "../contract/volumes.ts";
 import { annotationsOf, findSandbox, findVolumes, mountsOf, type Sandbox, type Volume } from "../sandboxes/index.ts";
 import type { Context } from "./context.ts";
-import { planCreate } from "./create.ts";
 import { callerForTimers } from "./lookup.ts";
-import { perform } from "./path.ts";
-import { closeSession } from "./templates/site.ts";
+import { closeSession, openSession } from "./own-sessions.ts";
 
 const SHAPE = { vcpus: 1, memory_mib: 256, disk_mib: 64 };
 const LINGER_MS = 3000;
 /** How long a create or a deletion waits for transfers that are under way. */
 const PATIENCE_MS = 20_000;
 const POLL_MS = 20;
-const NEVER = new AbortController().signal;
 
 export type Mount = Attachment & { sandboxId: string };
 
@@ -155,9 +152,7 @@ export class Porters {
     const terms = { intent: `Files of the volume ${name}` };
     const path = "/mnt/volume";
     const params = { ...SHAPE, volumes: [{ name, path }], auto_sleep_ms: 0, annotations: { is_porter: true } };
-    const plan = () => planCreate(context, { id, key, service: "local", billing: "session", params, terms }, NEVER);
-    const call = { caller: key, terms, action: "create_session", sandboxId: id, creates: true, takesTurn: true };
-    await perform(context, { ...call, plan });
+    await openSession(context, { id, key, params, terms });
     return { id: volumeId, name, path, readOnly: false, sandboxId: id };
   }
 }

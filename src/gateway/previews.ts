@@ -1,4 +1,5 @@
 /** Who may reach a sandbox's ports from outside, and at what address. */
+
 import type { Duplex } from "node:stream";
 import { type Key, readKey, stateOf } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
@@ -17,6 +18,7 @@ import { ownSandbox, requireLive, requireRunning, whyPaused } from "./lookup.ts"
 import { keepPace, requirePolicy } from "./path.ts";
 import { whileAwake } from "./pausing.ts";
 import { mayPublish } from "./policy.ts";
+import { Tally } from "./tally.ts";
 import { isSameSecret, type Tokens } from "./tokens.ts";
 
 const PORT_TOKEN = /^([0-9a-z]{1,10})-[0-9a-f]{40}$/;
@@ -53,7 +55,7 @@ export class Previews {
   readonly #context: Context;
   readonly #tokens: Tokens;
   /** By sandbox. */
-  readonly #connections = new Map<string, number>();
+  readonly #connections = new Tally();
 
   constructor(context: Context, tokens: Tokens) {
     this.#context = context;
@@ -115,21 +117,16 @@ export class Previews {
   }
 
   async #connect({ id, service }: Sandbox, port: number, signal: AbortSignal): Promise<Duplex> {
-    const count = (change: number) => {
-      const open = (this.#connections.get(id) ?? 0) + change;
-      if (open > 0) this.#connections.set(id, open);
-      else this.#connections.delete(id);
-    };
-    if ((this.#connections.get(id) ?? 0) >= MAX_CONNECTIONS) {
+    if (this.#connections.of(id) >= MAX_CONNECTIONS) {
       const message = `The sandbox's previews already have ${MAX_CONNECTIONS} connections. Try again when some have closed.`;
       throw new CorralError("too_many_operations", message);
     }
-    count(1);
+    const place = this.#connections.add(id);
     try {
       const stream = await serviceOf(this.#context, service).provider.computer(id).ports.connect(port, signal);
-      return stream.once("close", () => count(-1));
+      return stream.once("close", () => place[Symbol.dispose]());
     } catch (error) {
-      count(-1);
+      place[Symbol.dispose]();
       throw error;
     }
   }

@@ -37,6 +37,12 @@ export interface Terms {
   idempotencyKey?: string | undefined;
 }
 
+/** The lower of the caller's ceiling and the key's. Null if there is neither. */
+export function ceilingMicros({ terms, key }: { terms: Terms; key: Key }): number | null {
+  const ceilings = [terms.max_cost_cents, key.policy.max_call_cents].flatMap((cents) => cents ?? []);
+  return ceilings.length > 0 ? toMicros(Math.min(...ceilings)) : null;
+}
+
 export function checkCeilings({ minimumMicros, quotedMicros }: Price, terms: Terms, { policy }: Key): void {
   if (minimumMicros === 0) return;
   const [needed, priceCents] = [toCents(minimumMicros), toCents(quotedMicros)];

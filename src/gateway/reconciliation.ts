@@ -1,7 +1,9 @@
 /** Brings the machines in line with the database. */
+
 import { forgetOldReceipts, unfinishedCalls } from "../billing/index.ts";
 import { CorralError } from "../contract/errors.ts";
 import { LOCAL } from "../contract/hosted.ts";
+import { MINUTE_MS } from "../contract/units.ts";
 import { liveSandboxIds, restingSandboxIds, stragglers } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { applyEgress } from "./egress.ts";
@@ -15,7 +17,6 @@ import { sweepVolumes } from "./volumes.ts";
 const VISITS_PER_ROUND = 100;
 /** A server whose connection was only reset is back sooner, and its calls go on. */
 const ABSENCE_MS = 5000;
-const MINUTE_MS = 60_000;
 
 /** Those that this server is no longer carrying out, and those of servers that have gone. */
 export async function failDeadCalls(context: Context): Promise<void> {

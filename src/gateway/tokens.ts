@@ -27,15 +27,15 @@ export class Tokens {
     this.#context = context;
   }
 
-  /** For a part of the gateway that has already read the sandbox's key. */
-  of(key: Key, sandboxId: string, purpose: TokenPurpose): string {
-    return this.#derive(key, sandboxId, purpose);
+  /** Checks nothing: `key` must be the sandbox's own. */
+  of(key: Pick<Key, "hash">, sandboxId: string, purpose: TokenPurpose): string {
+    return this.#context.vault.sign(`${purpose} ${sandboxId} ${key.hash}`);
   }
 
   /** It holds for as long as the sandbox lives, or until the sandbox's key is rotated. */
   async issue(caller: Key, sandboxId: string, purpose: TokenPurpose): Promise<string> {
     const { key_id } = await ownSandbox(this.#context, caller, sandboxId);
-    return this.#derive(await readKey(this.#context.store.db, "id", key_id), sandboxId, purpose);
+    return this.of(await readKey(this.#context.store.db, "id", key_id), sandboxId, purpose);
   }
 
   /** Returns the sandbox's key, which the edge may use on that sandbox alone. */
@@ -44,7 +44,7 @@ export class Tokens {
     const sandbox = await findSandbox(db, sandboxId);
     if (!sandbox) throw new CorralError("sandbox_not_found", "There is no such sandbox. Check its id.");
     const key = await readKey(db, "id", sandbox.key_id);
-    if (isSameSecret(token ?? "", this.#derive(key, sandboxId, purpose))) return requireActive(this.#context, key);
+    if (isSameSecret(token ?? "", this.of(key, sandboxId, purpose))) return requireActive(this.#context, key);
     throw new CorralError("unauthorized", "That token does not open this sandbox. Ask for its token again.");
   }
 
@@ -79,14 +79,10 @@ export class Tokens {
       if (signal.aborted) return undefined;
       for (const [index, { id, hash }] of (await liveSandboxesWithKeyHashes(this.#context.store.db)).entries()) {
         if (index % TRIED_AT_ONCE === 0) await new Promise(setImmediate);
-        const token = this.#derive({ hash }, id, purpose);
+        const token = this.of({ hash }, id, purpose);
         if (isProved(token)) return { sandboxId: id, token };
       }
       return undefined;
     });
-  }
-
-  #derive(key: Pick<Key, "hash">, sandboxId: string, purpose: TokenPurpose): string {
-    return this.#context.vault.sign(`${purpose} ${sandboxId} ${key.hash}`);
   }
 }

@@ -17,8 +17,8 @@ import {
 import type { Request } from "./calls.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { performFree } from "./free-call.ts";
-import type { Gateway } from "./gateway.ts";
 import { type Scope, scopeOf } from "./lookup.ts";
+import { operate } from "./operate.ts";
 import { keepPace, type Plan, perform } from "./path.ts";
 import { requireStorage } from "./policy.ts";
 import { FREE } from "./price.ts";
@@ -124,11 +124,9 @@ export interface VolumeVisit {
 
 export class Volumes {
   readonly #context: Context;
-  readonly #operate: Gateway["operate"];
 
-  constructor(context: Context, operate: Gateway["operate"]) {
+  constructor(context: Context) {
     this.#context = context;
-    this.#operate = operate;
   }
 
   create({ key, terms }: Request, params: VolumeRequest) {
@@ -161,7 +159,7 @@ export class Volumes {
     return this.#context.porters.withMount(volume, async ({ sandboxId, path, readOnly }) => {
       const inUse = (how: string) => new CorralError("volume_in_use", `The volume ${volume.name} is mounted. ${how}`);
       if (readOnly && isChange) throw inUse(`The sandbox ${sandboxId} has it to read. Close that before writing.`);
-      const visiting = this.#operate(key, { sandboxId, ...recorded }, (computer) =>
+      const visiting = operate(this.#context, key, { sandboxId, ...recorded }, (computer) =>
         work(new VolumeFiles(computer, path)),
       );
       return visiting.catch((error: unknown) => {

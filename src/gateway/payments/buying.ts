@@ -4,7 +4,7 @@ import { CorralError, type ErrorCode } from "../../contract/errors.ts";
 import { newId } from "../../contract/ids.ts";
 import { PAYER_PREFIX } from "../../contract/payments.ts";
 import type { RunRequest } from "../../contract/purchase.ts";
-import { toCents, toMicros } from "../../contract/units.ts";
+import { toCents } from "../../contract/units.ts";
 import {
   askSeller,
   type Demand,
@@ -18,11 +18,10 @@ import {
   type SellerRequest,
   urlFor,
 } from "../../payments/index.ts";
-import type { Request } from "../calls.ts";
+import { patienceOf, type Request } from "../calls.ts";
 import { type Context, railsOf } from "../context.ts";
 import type { Call, Plan } from "../path.ts";
-import { checkCeilings, FREE, flatPrice } from "../price.ts";
-import { attendTo } from "./attendance.ts";
+import { ceilingMicros, checkCeilings, FREE, flatPrice } from "../price.ts";
 import { recordOutcome } from "./outcomes.ts";
 import { walletKey } from "./wallet.ts";
 
@@ -98,7 +97,8 @@ async function payOnce(context: Context, purchase: Purchase, demand: Demand, cal
     ...{ call_id: callId, state: "settling", reference: null, trace: JSON.stringify(trace), is_unattended: 0 },
     ...{ check_at_ms: nowMs, created_at_ms: nowMs },
   };
-  using _attendance = await attendTo(context, id);
+  await context.runningPayments.add(id);
+  using _mark = { [Symbol.dispose]: () => context.runningPayments.delete(id) };
   await context.store.transact(async (tx) => {
     await requireFewLosses(context, tx, seller, request.key);
     await insertPayment(tx, payment);
@@ -116,9 +116,8 @@ async function payOnce(context: Context, purchase: Purchase, demand: Demand, cal
 function planPurchase(context: Context, purchase: Purchase): Plan<Bought, object> {
   const { seller, name, action, params, request } = purchase;
   urlFor(purchase);
-  const ceilings = [request.terms.max_cost_cents, request.key.policy.max_call_cents].flatMap((cents) => cents ?? []);
   const terms = `${seller.name} names its price when it is called. That is charged, up to this and your ceiling, if the call succeeds.`;
-  const feeMicros = Math.min(action.capMicros, ...ceilings.map(toMicros));
+  const feeMicros = Math.min(action.capMicros, ceilingMicros(request) ?? Number.POSITIVE_INFINITY);
   let callId = "";
 
   async function run(): Promise<Bought> {
@@ -126,8 +125,7 @@ function planPurchase(context: Context, purchase: Purchase): Plan<Bought, object
     if (first.status !== PAYMENT_REQUIRED) return { data: dataOf(seller, first), paidMicros: 0 };
     const demand = await (await railsOf(context)).readDemand(seller, first.headers);
     requireAffordable(purchase, demand);
-    if (request.signal.aborted && request.terms.idempotencyKey === undefined)
-      throw new CorralError("aborted", "The caller went away before anything was paid.");
+    if (patienceOf(request).aborted) throw new CorralError("aborted", "The caller went away before anything was paid.");
     return { data: dataOf(seller, await payOnce(context, purchase, demand, callId)), paidMicros: demand.amountMicros };
   }
 

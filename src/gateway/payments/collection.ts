@@ -20,7 +20,6 @@ import {
 } from "../../payments/index.ts";
 import { type Context, railsOf } from "../context.ts";
 import type { Plan } from "../path.ts";
-import { attendTo, isAttended } from "./attendance.ts";
 import { recordOutcome, release } from "./outcomes.ts";
 import { type Enrolment, enrol, hasNeverPaid } from "./payers.ts";
 
@@ -35,22 +34,14 @@ export class Collection {
   readonly #tender: Tender;
   readonly #record: PaymentRecord;
   readonly #payer: Enrolment;
-  readonly #attendance: Disposable;
   #settling: Promise<Outcome> | undefined;
   #outcome: Outcome | undefined;
 
-  private constructor(
-    context: Context,
-    tender: Tender,
-    record: PaymentRecord,
-    payer: Enrolment,
-    attendance: Disposable,
-  ) {
+  private constructor(context: Context, tender: Tender, record: PaymentRecord, payer: Enrolment) {
     this.#context = context;
     this.#tender = tender;
     this.#record = record;
     this.#payer = payer;
-    this.#attendance = attendance;
   }
 
   /** Nothing is stored for a credential that fails. `close` must follow. */
@@ -66,7 +57,7 @@ export class Collection {
     if (tooFast) throw tooFast;
 
     const [id, nowMs] = [newId("pay_"), context.nowMs()];
-    const attendance = await attendTo(context, id);
+    await context.runningPayments.add(id);
     try {
       return await context.store.transact(async (tx) => {
         const enrolment = await enrol(context, tx, caller);
@@ -86,10 +77,10 @@ export class Collection {
           const message = `${payer} has promised all that it has for calls that are under way. Fund it, or wait for them.`;
           throw new CorralError("payment_invalid", message);
         }
-        return new Collection(context, tender, record, enrolment, attendance);
+        return new Collection(context, tender, record, enrolment);
       });
     } catch (error) {
-      attendance[Symbol.dispose]();
+      context.runningPayments.delete(id);
       throw error;
     }
   }
@@ -160,7 +151,7 @@ export class Collection {
   }
 
   close(): void {
-    this.#attendance[Symbol.dispose]();
+    this.#context.runningPayments.delete(this.#record.id);
   }
 
   /** Work that would outlast the credential has it settled into the balance meanwhile. */
@@ -223,7 +214,7 @@ export class Collection {
     const { nowMs } = this.#context;
     await markPayment(tx, this.#record.id, { is_unattended: 0 });
     for (const { id, key_id } of await unattendedPayments(tx, this.#record)) {
-      if (await isAttended(this.#context, id)) continue;
+      if (await this.#context.runningPayments.has(id)) continue;
       await moveBalance(tx, key_id, this.key.id, nowMs());
       await markPayment(tx, id, { is_unattended: 0 });
     }

@@ -1,10 +1,11 @@
 /** What an edge can ask about payments. */
+
 import type { Key } from "../../billing/index.ts";
 import { CorralError } from "../../contract/errors.ts";
 import { AUTO } from "../../contract/hosted.ts";
 import type { Account } from "../../contract/keys.ts";
 import type { PaymentList } from "../../contract/payments.ts";
-import type { Receipt, RunRequest } from "../../contract/purchase.ts";
+import type { RunRequest } from "../../contract/purchase.ts";
 import { toCents, toMicros } from "../../contract/units.ts";
 import { listPayments, type PaymentQuery, paymentTotals } from "../../payments/index.ts";
 import { purchaseCall, routedCreate } from "../actions.ts";
@@ -13,6 +14,7 @@ import type { Context } from "../context.ts";
 import { quoteAnywhere } from "../hosted/routing.ts";
 import { pageOf, type Scope, scopeOf } from "../lookup.ts";
 import { type Call, keepPace } from "../path.ts";
+import { purchase } from "../purchase.ts";
 import { reconcilePayments } from "./outcomes.ts";
 import { ensurePayerPolicy, isStranger, strangerFor } from "./payers.ts";
 import { type Sale, sell, sellBalance, type Visit } from "./selling.ts";
@@ -23,16 +25,12 @@ export type { Sale, Visit };
 /** Checking a credential asks a chain and a facilitator, and anyone can send one. */
 const MAX_PAYMENTS_AT_ONCE = 256;
 
-type Run = (request: Request, run: RunRequest) => Promise<Receipt<unknown>>;
-
 export class PaymentDesk {
   readonly #context: Context;
-  readonly #run: Run;
   #atOnce = 0;
 
-  constructor(context: Context, run: Run) {
+  constructor(context: Context) {
     this.#context = context;
-    this.#run = run;
   }
 
   get isSelling(): boolean {
@@ -56,13 +54,13 @@ export class PaymentDesk {
   async run(request: Request, visit: Visit, run: RunRequest): Promise<Sale<unknown>> {
     const context = this.#context;
     if (!visit.proof && !(this.isSelling && request.key.is_prepaid))
-      return { receipt: await this.#run(request, run), headers: {} };
+      return { receipt: await purchase(context, request, run), headers: {} };
     this.#requirePayable(request.key);
     const routed = routedCreate(run);
     let callFor = (asked: Request) => purchaseCall(context, asked, run);
     if (routed) {
       if (!visit.proof && !isStranger(request.key)) {
-        const receipt = await this.#run(request, run).catch((error: CorralError) =>
+        const receipt = await purchase(context, request, run).catch((error: CorralError) =>
           error.code === "credits_required" ? undefined : Promise.reject(error),
         );
         if (receipt) return { receipt, headers: {} };

@@ -9,7 +9,6 @@ import {
   releaseIfClaimed,
 } from "../../payments/index.ts";
 import { type Context, railsOf } from "../context.ts";
-import { isAttended } from "./attendance.ts";
 
 const CHECKS_A_ROUND = 200;
 const CHECKS_AT_ONCE = 8;
@@ -47,7 +46,8 @@ export async function reconcilePayments(context: Context): Promise<void> {
   const { db } = context.store;
   const [nowMs, limit] = [context.nowMs(), CHECKS_A_ROUND + context.runningPayments.size];
   const unattended = new Set<string>();
-  for (const { id } of await paymentsDue(db, nowMs, limit)) if (!(await isAttended(context, id))) unattended.add(id);
+  for (const { id } of await paymentsDue(db, nowMs, limit))
+    if (!(await context.runningPayments.has(id))) unattended.add(id);
   if (unattended.size === 0) return;
   // Read again, since a call may have moved its payment on just before it ended.
   const left = (await paymentsDue(db, nowMs, limit)).filter(({ id }) => unattended.has(id));

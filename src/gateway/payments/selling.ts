@@ -9,7 +9,7 @@ import type { Bill, Proof } from "../../payments/index.ts";
 import { closeCall, type Request } from "../calls.ts";
 import { type Context, railsOf } from "../context.ts";
 import { asCorralError, type Call, claimFor, keepPace, perform, requirePolicy } from "../path.ts";
-import { checkCeilings, FREE, type Price } from "../price.ts";
+import { ceilingMicros, checkCeilings, FREE, type Price } from "../price.ts";
 import { Collection } from "./collection.ts";
 import { isStranger } from "./payers.ts";
 
@@ -67,11 +67,8 @@ async function collect<Data>(context: Context, request: Request, proof: Proof, b
 }
 
 /** A session is paid up to its cap, and what it does not use stays as balance. */
-function dueMicros({ quotedMicros, alsoHeldMicros = 0 }: Price, { key, terms }: Request): number {
-  const caps = [terms.max_cost_cents, key.policy.max_call_cents].flatMap((cents) =>
-    cents == null ? [] : toMicros(cents),
-  );
-  return Math.min(quotedMicros, ...caps) + alsoHeldMicros;
+function dueMicros({ quotedMicros, alsoHeldMicros = 0 }: Price, request: Request): number {
+  return Math.min(quotedMicros, ceilingMicros(request) ?? quotedMicros) + alsoHeldMicros;
 }
 
 /** Policy and ceilings, before any credential is looked at. Free where nothing is held. */

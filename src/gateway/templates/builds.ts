@@ -22,12 +22,14 @@ import {
   insertBuild,
   keptBuilds,
 } from "../../sandboxes/index.ts";
+import { NEVER } from "../calls.ts";
 import type { Context } from "../context.ts";
-import { capOf, planCreate } from "../create.ts";
+import { planCreate } from "../create.ts";
 import { callerForTimers } from "../lookup.ts";
+import { closeSession } from "../own-sessions.ts";
 import { asCorralError, type Plan, perform } from "../path.ts";
 import { requireSecretsAllowed, requireStorage } from "../policy.ts";
-import type { Terms } from "../price.ts";
+import { ceilingMicros, type Terms } from "../price.ts";
 import type { Built, Job } from "./builder.ts";
 import { BUILD_SERVICE, describeBuild, noSuchDraft, shippedTemplate, type Template } from "./catalogue.ts";
 import {
@@ -41,13 +43,12 @@ import {
   sweepTemplates,
 } from "./keeping.ts";
 import { BuildLog } from "./log.ts";
-import { closeSession, Site } from "./site.ts";
+import { Site } from "./site.ts";
 
 const POLL_MS = 100;
 const CANCEL_TOPIC = "cancel a build";
 /** A build that is cancelled has sessions to close. */
 const CANCEL_LIMIT_MS = 60_000;
-const NEVER = new AbortController().signal;
 const AGAIN = "Build again; the steps that it finished are in the cache.";
 
 const interrupted = () => new CorralError("aborted", `The server stopped during the build. ${AGAIN}`);
@@ -83,7 +84,7 @@ export class Builds {
     const [id, nowMs] = [request.build_id ?? newId(BUILD_PREFIX), context.nowMs()];
     const job = {
       ...{ id, name, keyId: key.id, request, stages, params, shape: spec.shape, isShipped: version !== null },
-      ...{ deadlineMs: nowMs + spec.lifetimeMs, maxCostMicros: capOf(creation) },
+      ...{ deadlineMs: nowMs + spec.lifetimeMs, maxCostMicros: ceilingMicros(creation) },
     };
     const stop = new AbortController();
     let mark: Disposable | undefined;

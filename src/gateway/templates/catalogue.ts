@@ -1,6 +1,8 @@
 /** Finding a template by its name, and describing it. */
+
 import { type Db, type Key, readTab } from "../../billing/index.ts";
 import { CorralError } from "../../contract/errors.ts";
+import { LOCAL } from "../../contract/hosted.ts";
 import { DEFAULT_SHAPE } from "../../contract/limits.ts";
 import { type BuildInfo, DEFAULT_TAG, splitRef, type TemplateInfo } from "../../contract/templates.ts";
 import { toCents } from "../../contract/units.ts";
@@ -15,7 +17,7 @@ import {
 } from "../../sandboxes/index.ts";
 import { type Context, serviceOf } from "../context.ts";
 
-export const BUILD_SERVICE = "local";
+export const BUILD_SERVICE = LOCAL;
 /** Taken by whatever reads or changes which layers are wanted. */
 export const LAYERS_TURN = "the layers";
 

@@ -4,14 +4,14 @@ import type { Computer, Shape } from "../../contract/computer.ts";
 import { CorralError, hasCode } from "../../contract/errors.ts";
 import { newId } from "../../contract/ids.ts";
 import type { Layer, LayerKey, LayerStore } from "../../contract/layers.ts";
-import type { CreateParams, SandboxInfo } from "../../contract/sandboxes.ts";
+import type { CreateParams } from "../../contract/sandboxes.ts";
 import { toCents, toMicros } from "../../contract/units.ts";
 import { changeBuild, findSandbox } from "../../sandboxes/index.ts";
-import { closeCall, startCall } from "../calls.ts";
+import { startCall } from "../calls.ts";
 import { type Context, serviceOf } from "../context.ts";
-import { planCreate } from "../create.ts";
 import { refusalsSince } from "../egress.ts";
 import { callerForTimers, whyEnded, whyPaused } from "../lookup.ts";
+import { closeSession, openSession } from "../own-sessions.ts";
 import { perform, requireActive } from "../path.ts";
 import { BUILD_SERVICE } from "./catalogue.ts";
 import type { BuildLog } from "./log.ts";
@@ -69,11 +69,9 @@ export class Site {
         lifetime_ms: Math.max(deadlineMs - context.nowMs(), LEAST_LIFETIME_MS),
       };
       const site = { layerId, isBuild, isOnlyOne: true };
-      const creation = { id, key, service: BUILD_SERVICE, billing: "session", params, terms, site } as const;
       // First, so that the next server can end it if this one dies.
       await changeBuild(context.store.db, buildId, { sandbox_id: id });
-      const call = { caller: key, terms, action: "create_session", sandboxId: id, creates: true, takesTurn: true };
-      await perform(context, { ...call, plan: () => planCreate(context, creation, signal) });
+      await openSession(context, { id, key, params, terms, site }, signal);
       this.#open = { id, ...site };
     }
     return this.#computer();
@@ -140,9 +138,4 @@ export class Site {
   #computer(): Computer {
     return serviceOf(this.#context, BUILD_SERVICE).provider.computer(this.sandboxId);
   }
-}
-
-export async function closeSession(context: Context, keyId: string, sandboxId: string): Promise<SandboxInfo> {
-  const request = { key: await callerForTimers(context, keyId), terms: {}, signal: new AbortController().signal };
-  return (await perform(context, closeCall(context, request, sandboxId))).data;
 }
