@@ -28,8 +28,8 @@ async function running() {
     sweepMs: 1,
     log,
   });
-  provider.connect({ token: "first" });
-  onTestFinished(() => provider.connect(undefined));
+  provider.hosting.connect({ token: "first" });
+  onTestFinished(() => provider.hosting.connect(undefined));
   await provider.create({ id: ID, template: "base", leaseMs: 3_600_000, hosted: { network: "public", hourMicros: 1 } });
   const unanswered = (state: string) => () => become(state)().then(() => Promise.reject(new Error("no reply")));
   return { provider, adapter, machine, unanswered, stop: () => provider.pause(ID, "stopped", true) };
@@ -64,9 +64,9 @@ test("it is stranded for as long as the provider fails to resume it", async () =
   await stop();
   adapter.resume.mockRejectedValueOnce(new RemoteError("busy", "full"));
   await provider.lease(ID, inAnHour());
-  expect(provider.isStranded(ID)).toBe(true);
+  expect(provider.hosting.isStranded(ID)).toBe(true);
   await provider.lease(ID, inAnHour());
-  expect(provider.isStranded(ID)).toBe(false);
+  expect(provider.hosting.isStranded(ID)).toBe(false);
 });
 
 test("a change of network outlasts a passing failure, and a refusal ends the sandbox", async () => {
@@ -81,10 +81,10 @@ test("a change of network outlasts a passing failure, and a refusal ends the san
 
 test("another account's token is refused while a sandbox is open", async () => {
   const { provider } = await running();
-  await provider.check({ token: "rotated" });
-  await expect(provider.check({ token: "stranger" })).rejects.toThrow(/cannot see the sandboxes/);
+  await provider.hosting.check({ token: "rotated" });
+  await expect(provider.hosting.check({ token: "stranger" })).rejects.toThrow(/cannot see the sandboxes/);
   await provider.destroy(ID);
-  await provider.check({ token: "stranger" });
+  await provider.hosting.check({ token: "stranger" });
 });
 
 test("a guest that says at once that there is no news is not asked in a tight loop", async () => {

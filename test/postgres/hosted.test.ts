@@ -30,7 +30,7 @@ async function pair() {
   const [leader, other] = await Promise.all(
     stores.map((store) => HostedProvider.open({ ...options, book: remoteBook(store), log: SILENT })),
   );
-  const logIn = (login) => [leader, other].map((provider) => provider.connect(login));
+  const logIn = (login) => [leader, other].map((provider) => provider.hosting.connect(login));
   onTestFinished(() => void logIn(undefined));
   const order = { id: "s1", template: "base", leaseMs: HOUR_MS, hosted: { network: "public", hourMicros: HOUR_MS } };
   async function sweeps(count) {
@@ -56,7 +56,7 @@ test("a sandbox that one server made is used, stopped, resumed and ended by eith
   expect(await isCurrent()).toBe(false);
   await leader.destroy("s1");
   await other.lease("s1", Date.now() + HOUR_MS);
-  expect([machines.get("c-s1"), await other.ids(), other.openCount]).toEqual(["gone", [], 0]);
+  expect([machines.get("c-s1"), await other.ids(), other.hosting.openCount]).toEqual(["gone", [], 0]);
   const costAt = (atMs) => providerCostMicros(stores[0].db, { id: "s1" }, atMs);
   expect(await costAt(Date.now())).toBeGreaterThan(0);
   expect(await costAt(Date.now() + HOUR_MS)).toBe(await costAt(Date.now()));
@@ -73,16 +73,16 @@ test("the leader's sweep ends a stray, and spares what another server is creatin
 
 test("the leader finishes what another server wished for before it went", async () => {
   const { leader, other, stores, adapter, machines, order } = await pair();
-  other.connect({ token: "t" });
+  other.hosting.connect({ token: "t" });
   await other.create(order);
   await other.pause("s1", "stopped", true);
   adapter.resume.mockRejectedValueOnce(new RemoteError("busy", "full"));
   await other.lease("s1", Date.now() + HOUR_MS);
   await stores[1].close();
-  await leader.refresh();
-  expect(leader.isStranded("s1")).toBe(true);
-  leader.connect({ token: "t" });
-  await expect.poll(() => [machines.get("c-s1"), leader.isStranded("s1")]).toEqual(["running", false]);
+  await leader.hosting.refresh();
+  expect(leader.hosting.isStranded("s1")).toBe(true);
+  leader.hosting.connect({ token: "t" });
+  await expect.poll(() => [machines.get("c-s1"), leader.hosting.isStranded("s1")]).toEqual(["running", false]);
 });
 
 test("a login reaches the other server, and stays while that has a sandbox open", async () => {
@@ -95,10 +95,10 @@ test("a login reaches the other server, and stays while that has a sandbox open"
   );
   for (const gateway of [one, two]) await gateway.useStoredLogins();
   await one.connectService(model.owner, "runloop", { token: "t" });
-  await expect.poll(() => other.isConnected).toBe(true);
+  await expect.poll(() => other.hosting.isConnected).toBe(true);
   await other.create(order);
   await expect(one.connectService(model.owner, "runloop", undefined)).rejects.toThrow("need the token");
   await other.destroy("s1");
   await one.connectService(model.owner, "runloop", undefined);
-  await expect.poll(() => other.isConnected).toBe(false);
+  await expect.poll(() => other.hosting.isConnected).toBe(false);
 });

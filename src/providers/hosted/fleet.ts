@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { CorralError } from "../../contract/errors.ts";
-import type { Remote, RemoteBook, SharedRemote } from "../../contract/hosted.ts";
+import type { Remote, RemoteBook } from "../../contract/hosted.ts";
 import type { Logger } from "../../contract/logger.ts";
 import { ALONE, type Peers } from "../../contract/peers.ts";
 import type { Connection } from "./connection.ts";
+import type { Member, Members } from "./members.ts";
 import { type Adapter, kindOf, type RemoteOrder, type Vendor } from "./vendor.ts";
 
 const CREATE_ATTEMPTS = 3;
@@ -21,67 +21,25 @@ export interface FleetOptions {
   prefix: string;
   book: RemoteBook;
   log: Logger;
+  members: Members;
   connection(): Connection;
-  /** See `Adapter.forget`. */
-  forget(remoteId: string): void;
-}
-
-interface Member {
-  remote: Remote;
-  /** Until when it has been paid for. A new server learns that at its first reconciliation. */
-  leaseUntilMs: number;
-  turn: Promise<unknown>;
-  isCreating: boolean;
-  failures: number;
-  retryAtMs: number;
-  revision: number;
-}
-
-function cannotWrite(cause: unknown): never {
-  if (cause instanceof CorralError) throw cause;
-  throw new CorralError("internal", "Corral cannot write its database. Check the server's disk.", { cause });
 }
 
 const lockOf = (id: string) => `the remote ${id}`;
 
 /**
- * This installation's sandboxes and snapshots at one provider. It brings each to the state that is wanted of it.
+ * Brings each of this installation's sandboxes and snapshots at one provider to the state that is wanted of it.
  * Among several servers, each reads a record before it acts, and has its lock while it asks the provider for a change.
  */
 export class Fleet {
   readonly #options: FleetOptions;
   readonly #peers: Peers;
-  readonly #members = new Map<string, Member>();
+  readonly #members: Members;
 
-  constructor(options: FleetOptions, open: Remote[]) {
+  constructor(options: FleetOptions) {
     this.#options = options;
     this.#peers = options.book.shared?.peers ?? ALONE;
-    for (const remote of open) this.#enlist(remote);
-  }
-
-  get remotes(): Remote[] {
-    return [...this.#members.values()].map(({ remote }) => remote);
-  }
-
-  find(id: string): Remote | undefined {
-    return this.#members.get(id)?.remote;
-  }
-
-  /** As it is now, whichever server last changed it. */
-  async read(id: string): Promise<Remote | undefined> {
-    const { book, vendor } = this.#options;
-    const record = await book.shared?.find(id);
-    if (record?.service === vendor.name) this.#learn(record);
-    return this.find(id);
-  }
-
-  async readAll(): Promise<void> {
-    const { book, vendor } = this.#options;
-    if (!book.shared) return;
-    const open = await book.shared.open(vendor.name);
-    for (const record of open) this.#learn(record);
-    const openIds = new Set(open.map(({ id }) => id));
-    for (const id of [...this.#members.keys()]) if (!openIds.has(id)) await this.read(id);
+    this.#members = options.members;
   }
 
   /** It is paid for, and the provider has failed to start it again. */
@@ -99,40 +57,31 @@ export class Fleet {
     const connection = this.#options.connection();
     await connection.adapter().catch((error: unknown) => Promise.reject(connection.explain(error, "create a sandbox")));
     using _lock = await this.#peers.lock(lockOf(draft.id));
-    const member = Object.assign(this.#enlist(draft), { isCreating: true });
+    const member = Object.assign(this.#members.enlist(draft), { isCreating: true });
     try {
-      await this.#save(draft);
+      await this.#members.save(draft);
       const remoteId = await this.#obtain(member, order);
-      await this.#change(member, { remoteId });
+      await this.#members.change(member, { remoteId });
       await connection.call((adapter) => adapter.ready(remoteId, order), SLOW_CALL_MS);
-      await this.#confirm(member, "running");
+      await this.#members.confirm(member, "running");
     } catch (error) {
-      await this.#change(member, { wanted: "gone" });
+      await this.#members.change(member, { wanted: "gone" });
       throw connection.explain(error, "create a sandbox");
     } finally {
       member.isCreating = false;
     }
   }
 
-  async add(remote: Remote): Promise<void> {
-    await this.#save(this.#enlist(remote).remote);
-  }
-
   /** Records the wish and makes one attempt. `tend` goes on until the provider confirms it. */
   async want(id: string, wanted: Remote["wanted"], leaseUntilMs = 0): Promise<void> {
     const { shared } = this.#options.book;
-    if (shared) await this.read(id);
+    if (shared) await this.#members.read(id);
     const member = this.#members.get(id);
     if (!member || (member.remote.wanted === "gone" && wanted !== "gone")) return;
     const isNews = wanted !== member.remote.wanted || (shared && leaseUntilMs !== member.leaseUntilMs);
     if (!shared) member.leaseUntilMs = leaseUntilMs;
-    if (isNews) await this.#change(member, { wanted, ...(shared && { leaseUntilMs }) });
+    if (isNews) await this.#members.change(member, { wanted, ...(shared && { leaseUntilMs }) });
     await this.settle(id).catch(() => {});
-  }
-
-  async note(id: string, changes: Pick<Remote, "network">): Promise<void> {
-    const member = this.#members.get(id);
-    if (member) await this.#change(member, changes);
   }
 
   /** Throws if it cannot be brought to the state that is wanted now. */
@@ -141,7 +90,7 @@ export class Fleet {
     if (!member || !this.#isOutOfStep(member)) return;
     const attempt = async () => {
       using _lock = await this.#peers.lock(lockOf(id));
-      await this.read(id);
+      await this.#members.read(id);
       try {
         if (this.#isOutOfStep(member)) await this.#converge(member);
       } catch (cause) {
@@ -153,7 +102,7 @@ export class Fleet {
         const failures = this.#isOutOfStep(member) ? member.failures + 1 : 0;
         member.retryAtMs = Date.now() + Math.min(FIRST_RETRY_MS * 2 ** failures, LONGEST_RETRY_MS);
         if (!this.#options.book.shared) member.failures = failures;
-        else if (failures !== member.failures) await this.#change(member, { failures });
+        else if (failures !== member.failures) await this.#members.change(member, { failures });
       }
     };
     member.turn = member.turn.then(attempt, attempt);
@@ -162,10 +111,10 @@ export class Fleet {
 
   /** Tries again whatever is due. One slow sandbox holds no other up. */
   tend(): void {
-    for (const [id, member] of this.#members) {
+    for (const member of this.#members.all) {
       if (Date.now() < member.retryAtMs || !this.#isOutOfStep(member)) continue;
       member.retryAtMs = Date.now() + LONGEST_RETRY_MS;
-      this.settle(id).catch(() => {});
+      this.settle(member.remote.id).catch(() => {});
     }
   }
 
@@ -174,9 +123,10 @@ export class Fleet {
     const member = this.#members.get(id);
     if (!member?.remote.remoteId) return !member;
     const status = await this.#statusOf(member.remote.remoteId).catch(() => undefined);
-    await this.read(id);
-    if (status === "gone") await this.#confirm(member, "gone");
-    else if (status && (status === "running") !== (member.remote.state === "running")) await this.#doubt(member);
+    await this.#members.read(id);
+    if (status === "gone") await this.#members.confirm(member, "gone");
+    else if (status && (status === "running") !== (member.remote.state === "running"))
+      await this.#members.doubt(member);
     return status === "gone";
   }
 
@@ -185,8 +135,8 @@ export class Fleet {
     const { connection, log } = this.#options;
     const listed = await this.#list();
     // A record comes before its sandbox, so in this order none that is listed lacks one.
-    await this.readAll();
-    const byName = new Map([...this.#members.values()].map((member) => [this.nameOf(member.remote.id), member]));
+    await this.#members.readAll();
+    const byName = new Map(this.#members.all.map((member) => [this.nameOf(member.remote.id), member]));
     for (const { remoteId, name } of listed) {
       const member = byName.get(name);
       if (member && (member.isCreating || (member.remote.remoteId ?? remoteId) === remoteId)) continue;
@@ -203,30 +153,6 @@ export class Fleet {
       if (this.#peers.isSettled && !(await this.#peers.isHeldElsewhere(lockOf(remote.id))))
         await this.checkOn(remote.id);
     }
-  }
-
-  #enlist(remote: Remote): Member {
-    const counts = { leaseUntilMs: 0, failures: 0, retryAtMs: 0, revision: 0 };
-    const member = { remote, turn: Promise.resolve(), isCreating: false, ...counts };
-    this.#members.set(remote.id, member);
-    return member;
-  }
-
-  /** Takes a record in, unless a later one has come first. */
-  #adopt(member: Member, { leaseUntilMs, failures, revision, ...remote }: SharedRemote): void {
-    if (revision < member.revision) return;
-    Object.assign(member, { leaseUntilMs, failures, revision });
-    Object.assign(member.remote, remote);
-    if (remote.state === "gone") this.#members.delete(remote.id);
-  }
-
-  #learn(record: SharedRemote): void {
-    const { leaseUntilMs: _lease, failures: _failures, revision, ...remote } = record;
-    const member = this.#members.get(remote.id) ?? this.#enlist(remote);
-    const { remoteId, runningSinceMs } = member.remote;
-    const hasRunChanged = remote.state === "gone" || remote.runningSinceMs !== runningSinceMs;
-    if (remoteId && revision > member.revision && hasRunChanged) this.#options.forget(remoteId);
-    this.#adopt(member, record);
   }
 
   #call<Result>(work: (adapter: Adapter) => Promise<Result>, timeoutMs?: number): Promise<Result> {
@@ -257,7 +183,7 @@ export class Fleet {
     for (let attempt = 1; ; attempt++) {
       const sentAtMs = Date.now();
       const deadlineMs = vendor.abilities.deadline === "none" ? null : sentAtMs + order.deadlineInMs;
-      if (!mayExist) await this.#change(member, { runningSinceMs: sentAtMs, deadlineMs });
+      if (!mayExist) await this.#members.change(member, { runningSinceMs: sentAtMs, deadlineMs });
       try {
         return await this.#call((adapter) => adapter.create(order), SLOW_CALL_MS);
       } catch (error) {
@@ -269,7 +195,7 @@ export class Fleet {
         // A search proves nothing where lists lag, so only the provider's own guard makes a second create safe.
         const isSafe = kind === "busy" ? !mayExist || vendor.guardsNames : kind === "unclear" && vendor.guardsNames;
         if (isSafe && attempt < CREATE_ATTEMPTS) continue;
-        if (!mayExist) await this.#confirm(member, "gone");
+        if (!mayExist) await this.#members.confirm(member, "gone");
         throw error;
       }
     }
@@ -291,13 +217,13 @@ export class Fleet {
     const { remoteId } = remote;
     if (remote.wanted === "gone" || !remoteId) return this.#end(member);
     const move = async (work: (adapter: Adapter) => Promise<void> | undefined) => {
-      await this.#doubt(member);
+      await this.#members.doubt(member);
       await this.#call(async (adapter) => work(adapter), SLOW_CALL_MS);
     };
     // It may have paused itself at its deadline, or an earlier attempt may have worked after all.
     const isOverdue = Date.now() + LEAST_DEADLINE_MS >= (remote.deadlineMs ?? Infinity);
     if (remote.state === "unknown" || member.failures > 0 || isOverdue)
-      await this.#confirm(member, await this.#statusOf(remoteId));
+      await this.#members.confirm(member, await this.#statusOf(remoteId));
     // The wish may have changed while the provider was asked, or a new doubt have come.
     if (remote.state === "unknown" || !this.#isOutOfStep(member)) return;
     const { leaseUntilMs } = member;
@@ -306,18 +232,18 @@ export class Fleet {
 
     const inMs = () => Math.max(leaseUntilMs - Date.now(), LEAST_DEADLINE_MS);
     const isCurrent = async () =>
-      (await this.read(remote.id))?.wanted === "running" && member.leaseUntilMs === leaseUntilMs;
+      (await this.#members.read(remote.id))?.wanted === "running" && member.leaseUntilMs === leaseUntilMs;
     if (wanted === "running") {
       const wasRunning = remote.state === "running";
       if (wasRunning) await this.#call(async (adapter) => adapter.setDeadline?.(remoteId, inMs(), isCurrent));
       else await move((adapter) => adapter.resume?.(remoteId, inMs(), isCurrent));
       const isMoved =
         this.#canMoveDeadline() || (!wasRunning && this.#options.vendor.abilities.deadline === "each_run");
-      if (isMoved) await this.#change(member, { deadlineMs: leaseUntilMs });
+      if (isMoved) await this.#members.change(member, { deadlineMs: leaseUntilMs });
     } else if (remote.state === "running") {
       await move((adapter) => (wanted === "paused" ? adapter.pause : adapter.stop)?.call(adapter, remoteId));
     }
-    await this.#confirm(member, wanted);
+    await this.#members.confirm(member, wanted);
   }
 
   async #end(member: Member): Promise<void> {
@@ -325,44 +251,16 @@ export class Fleet {
     const remoteId = remote.remoteId ?? (remote.kind === "sandbox" ? await this.#search(remote) : undefined);
     if (!remoteId) {
       if (remote.kind === "snapshot" || Date.now() - remote.createdAtMs > SEARCH_MS)
-        await this.#confirm(member, "gone");
+        await this.#members.confirm(member, "gone");
       return;
     }
-    if (!remote.remoteId) await this.#change(member, { remoteId });
+    if (!remote.remoteId) await this.#members.change(member, { remoteId });
     const unlessGone = (error: unknown) => (kindOf(error) === "gone" ? undefined : Promise.reject(error));
     if (remote.kind === "snapshot") {
       await this.#call(async (adapter) => adapter.removeSnapshot?.(remoteId)).catch(unlessGone);
-      return this.#confirm(member, "gone");
+      return this.#members.confirm(member, "gone");
     }
     await this.#call((adapter) => adapter.terminate(remoteId)).catch(unlessGone);
-    if ((await this.#statusOf(remoteId)) === "gone") await this.#confirm(member, "gone");
-  }
-
-  /** A pause or a resume that seems to fail may have worked. Whatever is wanted next, the provider must be asked. */
-  async #doubt(member: Member): Promise<void> {
-    if (member.remote.state !== "gone") await this.#change(member, { state: "unknown" });
-  }
-
-  /** The provider's meter is taken to run from the create's being sent until a pause or an end is confirmed. */
-  async #confirm(member: Member, state: Remote["state"]): Promise<void> {
-    if (member.remote.state === "gone" && state !== "gone") return;
-    const { remoteId, ranMs, runningSinceMs, deadlineMs } = member.remote;
-    if (state === "running") return this.#change(member, { state, runningSinceMs: runningSinceMs ?? Date.now() });
-    const untilMs = Math.min(Date.now(), deadlineMs ?? Number.POSITIVE_INFINITY);
-    const moreMs = remoteId && runningSinceMs !== null ? Math.max(untilMs - runningSinceMs, 0) : 0;
-    return this.#change(member, { state, ranMs: ranMs + moreMs, runningSinceMs: null });
-  }
-
-  async #change(member: Member, changes: Partial<SharedRemote>): Promise<void> {
-    const { shared } = this.#options.book;
-    if (!shared) return this.#save(Object.assign(member.remote, changes));
-    const record = await shared.change(member.remote.id, changes).catch(cannotWrite);
-    if (record) this.#adopt(member, record);
-    else this.#members.delete(member.remote.id);
-  }
-
-  async #save(remote: Remote): Promise<void> {
-    await this.#options.book.save(remote).catch(cannotWrite);
-    if (remote.state === "gone") this.#members.delete(remote.id);
+    if ((await this.#statusOf(remoteId)) === "gone") await this.#members.confirm(member, "gone");
   }
 }

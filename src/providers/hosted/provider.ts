@@ -1,47 +1,33 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Computer, Condition, Order, Shape, SnapshotUse } from "../../contract/computer.ts";
+import type { Computer, Condition, Order, SnapshotUse } from "../../contract/computer.ts";
 import { CorralError, hasCode } from "../../contract/errors.ts";
-import type { HostedNetwork, Hosting, Login, Remote, RemoteBook } from "../../contract/hosted.ts";
+import type { HostedNetwork, Remote } from "../../contract/hosted.ts";
 import { isImageName } from "../../contract/image-names.ts";
-import type { Logger } from "../../contract/logger.ts";
 import type { Egress } from "../../contract/network.ts";
 import type { Capabilities, Provider } from "../provider.ts";
-import { Connection } from "./connection.ts";
-import { Fleet, SLOW_CALL_MS } from "./fleet.ts";
+import { HostedAccount, type HostedOptions } from "./account.ts";
+import { type Fleet, SLOW_CALL_MS } from "./fleet.ts";
 import { hostedComputer } from "./guest/computer.ts";
+import type { Members } from "./members.ts";
 import { hostedNetwork } from "./network.ts";
-import { type Adapter, kindOf, type Vendor } from "./vendor.ts";
+import { type Adapter, kindOf } from "./vendor.ts";
 
-const TEND_MS = 250;
-/** Among several servers, each round reads the records. */
-const SHARED_TEND_MS = 1000;
 /** A caller waits this long for a change of state, which is then carried on without it. */
 const PATIENCE_MS = 5000;
 const NETWORK_RETRIES_MS = [250, 1000];
 
-export interface HostedOptions {
-  vendor: Vendor;
-  prefix: string;
-  book: RemoteBook;
-  sweepMs: number;
-  maxRetentionMs: number;
-  log: Logger;
-}
-
 const briefly = (work: Promise<void>) => Promise.race([work, sleep(PATIENCE_MS, undefined, { ref: false })]);
 
 /** Sandboxes at one hosted provider. */
-export class HostedProvider implements Provider, Hosting {
+export class HostedProvider implements Provider {
   readonly capabilities: Capabilities;
-  readonly hosting: Hosting = this;
+  readonly hosting: HostedAccount;
   readonly #options: HostedOptions;
+  readonly #members: Members;
   readonly #fleet: Fleet;
-  readonly #computers = new Map<string, Computer>();
-  readonly #pausedBecause = new Map<string, string>();
-  #connection: Connection | undefined;
-  #timer: NodeJS.Timeout | undefined;
-  #sweepAtMs = 0;
-  #isReading = false;
+  /** These two go with their records. */
+  readonly #computers = new WeakMap<Remote, Computer>();
+  readonly #pausedBecause = new WeakMap<Remote, string>();
 
   private constructor(options: HostedOptions, open: Remote[]) {
     const { isolation, maxShape, maxLifetimeMs, minLifetimeMs, abilities } = options.vendor;
@@ -56,28 +42,13 @@ export class HostedProvider implements Provider, Hosting {
       abilities,
     };
     this.#options = options;
-    const forget = (remoteId: string) => this.#connection?.forget(remoteId);
-    this.#fleet = new Fleet({ ...options, connection: () => this.#connected(), forget }, open);
+    this.hosting = new HostedAccount(options, open);
+    this.#members = this.hosting.members;
+    this.#fleet = this.hosting.fleet;
   }
 
   static async open(options: HostedOptions): Promise<HostedProvider> {
     return new HostedProvider(options, await options.book.open(options.vendor.name));
-  }
-
-  get title(): string {
-    return this.#options.vendor.title;
-  }
-
-  get isConnected(): boolean {
-    return this.#connection !== undefined;
-  }
-
-  get openCount(): number {
-    return this.#fleet.remotes.length;
-  }
-
-  get isEnding(): boolean {
-    return this.#fleet.remotes.some(({ wanted }) => wanted === "gone");
   }
 
   get volumes(): never {
@@ -88,54 +59,12 @@ export class HostedProvider implements Provider, Hosting {
     throw this.#lacks("backups");
   }
 
-  shapeFor(asked: Partial<Shape>): Shape {
-    const shape = this.#options.vendor.shapeFor(asked, this.#connection?.settings);
-    if (shape) return shape;
-    throw new CorralError(
-      "unsupported",
-      `${this.title} sells no sandbox that large. Ask for less, or use another service.`,
-    );
-  }
-
-  async check(login: Login): Promise<void> {
-    const connection = new Connection(this.#options.vendor, login, this.#options.prefix);
-    try {
-      await connection.adapter();
-      await this.#requireSameAccount(connection);
-    } catch (error) {
-      throw connection.explain(error, "take that login");
-    } finally {
-      await connection.close();
-    }
-  }
-
-  isStranded(id: string): boolean {
-    return this.#fleet.isStranded(id);
-  }
-
-  async refresh(): Promise<void> {
-    await this.#fleet.readAll();
-    for (const kept of [this.#computers, this.#pausedBecause]) {
-      for (const id of kept.keys()) if (!this.#fleet.find(id)) kept.delete(id);
-    }
-  }
-
-  /** With a login, it sweeps at once and from then on. */
-  connect(login: Login | undefined): void {
-    clearInterval(this.#timer);
-    void this.#connection?.close();
-    this.#connection = login && new Connection(this.#options.vendor, login, this.#options.prefix);
-    this.#sweepAtMs = 0;
-    const [tend, periodMs] = this.#options.book.shared ? [this.#tendShared, SHARED_TEND_MS] : [this.#tend, TEND_MS];
-    this.#timer = login && setInterval(tend.bind(this), periodMs).unref();
-  }
-
   async create({ id, template, shape, leaseMs, snapshot, hosted }: Order): Promise<void> {
     if (!hosted) throw new Error("the order is not for a hosted provider");
-    const network = hostedNetwork(hosted.network, this.title, this.#options.vendor.abilities);
-    const snapshotId = snapshot && (await this.#fleet.read(snapshot.id))?.remoteId;
+    const network = hostedNetwork(hosted.network, this.hosting.title, this.#options.vendor.abilities);
+    const snapshotId = snapshot && (await this.#members.read(snapshot.id))?.remoteId;
     if (snapshot && !snapshotId)
-      throw new CorralError("snapshot_not_found", `${this.title} has lost the snapshot. Delete it.`);
+      throw new CorralError("snapshot_not_found", `${this.hosting.title} has lost the snapshot. Delete it.`);
     const draft = { ...this.#draft(id, "sandbox"), network: JSON.stringify(network), hourMicros: hosted.hourMicros };
     await this.#fleet.create(draft, {
       ...{ name: this.#fleet.nameOf(id), shape, gpu: hosted.gpu, network, snapshotId: snapshotId ?? undefined },
@@ -146,18 +75,18 @@ export class HostedProvider implements Provider, Hosting {
   }
 
   lease(id: string, untilMs: number): Promise<void> {
-    this.#pausedBecause.delete(id);
+    const remote = this.#members.get(id)?.remote;
+    if (remote) this.#pausedBecause.delete(remote);
     return briefly(this.#fleet.want(id, "running", untilMs));
   }
 
   pause(id: string, because: string, isStopping = false): Promise<void> {
-    this.#pausedBecause.set(id, because);
+    const remote = this.#members.get(id)?.remote;
+    if (remote) this.#pausedBecause.set(remote, because);
     return briefly(this.#fleet.want(id, isStopping ? "stopped" : "paused"));
   }
 
   destroy(id: string): Promise<void> {
-    this.#computers.delete(id);
-    this.#pausedBecause.delete(id);
     return briefly(this.#fleet.want(id, "gone"));
   }
 
@@ -184,13 +113,14 @@ export class HostedProvider implements Provider, Hosting {
     const take = async (adapter: Adapter, remoteId: string) => adapter.snapshot?.(remoteId, request);
     const remoteId = await this.#use(id, "take a snapshot", take, SLOW_CALL_MS);
     if (!remoteId) throw this.#lacks("snapshots");
-    await this.#fleet.add({ ...this.#draft(snapshotId, "snapshot"), remoteId, state: "running" });
+    const kept = this.#members.enlist({ ...this.#draft(snapshotId, "snapshot"), remoteId, state: "running" });
+    await this.#members.save(kept.remote);
     return { hasMemory: withMemory, sizeBytes: 0 };
   }
 
   /** The timers expire snapshots one by one, so a provider that is behind with one end is not waited for again. */
   async removeSnapshot(snapshotId: string): Promise<void> {
-    const isBehind = this.isEnding;
+    const isBehind = this.hosting.isEnding;
     const removal = this.#fleet.want(snapshotId, "gone");
     if (isBehind) removal.catch((err: unknown) => this.#options.log.error({ err }, "cannot remove a snapshot"));
     else await briefly(removal);
@@ -206,11 +136,11 @@ export class HostedProvider implements Provider, Hosting {
 
   /** From the records alone, so that looking never wakes it and a provider that is down loses nothing. */
   async condition(id: string): Promise<Condition | undefined> {
-    const remote = await this.#fleet.read(id);
+    const remote = await this.#members.read(id);
     if (!remote || remote.wanted === "gone") return undefined;
     const memory = remote.state === "paused" ? "on_disk" : remote.state === "stopped" ? "none" : "resident";
     const saveFailure =
-      remote.wanted !== "running" && memory === "resident" ? `${this.title} has not confirmed it yet.` : null;
+      remote.wanted !== "running" && memory === "resident" ? `${this.hosting.title} has not confirmed it yet.` : null;
     return {
       crashes: 0,
       lastCrash: null,
@@ -228,24 +158,25 @@ export class HostedProvider implements Provider, Hosting {
   }
 
   computer(id: string): Computer {
+    const remote = this.#members.get(id)?.remote;
     const computer =
-      this.#computers.get(id) ??
-      hostedComputer({ title: this.title, use: (doing, work, timeoutMs) => this.#use(id, doing, work, timeoutMs) });
-    if (this.#fleet.find(id)) this.#computers.set(id, computer);
+      (remote && this.#computers.get(remote)) ??
+      hostedComputer({ title: this.hosting.title, use: (doing, work) => this.#use(id, doing, work) });
+    if (remote) this.#computers.set(remote, computer);
     return computer;
   }
 
   /** One whose network cannot be brought in line, as when its key has been narrowed, is ended. */
   async setEgress(id: string, { network: asked }: Egress): Promise<void> {
-    const remote = await this.#fleet.read(id);
+    const remote = await this.#members.read(id);
     if (remote?.wanted !== "running" || !remote.remoteId) return;
     try {
-      const network = hostedNetwork(asked, this.title, this.#options.vendor.abilities);
+      const network = hostedNetwork(asked, this.hosting.title, this.#options.vendor.abilities);
       if (JSON.stringify(network) === remote.network) return;
       // Until it is confirmed, the provider may have either.
-      await this.#fleet.note(id, { network: "null" });
+      await this.#noteNetwork(id, null);
       await this.#setNetwork(id, network);
-      await this.#fleet.note(id, { network: JSON.stringify(network) });
+      await this.#noteNetwork(id, network);
     } catch (err) {
       // It has been put to rest meanwhile, and gets its network when it is resumed.
       if (hasCode(err, "sandbox_paused")) return;
@@ -258,6 +189,11 @@ export class HostedProvider implements Provider, Hosting {
 
   async collectConnections(): Promise<[]> {
     return [];
+  }
+
+  async #noteNetwork(id: string, network: HostedNetwork | null): Promise<void> {
+    const member = this.#members.get(id);
+    if (member) await this.#members.change(member, { network: JSON.stringify(network) });
   }
 
   async #setNetwork(id: string, network: HostedNetwork, [delayMs, ...later] = NETWORK_RETRIES_MS): Promise<void> {
@@ -273,33 +209,8 @@ export class HostedProvider implements Provider, Hosting {
     }
   }
 
-  /** Another account would say that the open sandboxes do not exist, and they would run on with nobody to end them. */
-  async #requireSameAccount(next: Connection): Promise<void> {
-    await this.#fleet.readAll();
-    const remoteId = this.#fleet.remotes.findLast((each) => each.kind === "sandbox" && each.remoteId)?.remoteId;
-    if (!remoteId) return;
-    const sees = (connection: Connection | undefined) =>
-      connection
-        ?.call((adapter) => adapter.status(remoteId), PATIENCE_MS)
-        .then(
-          (status) => status !== "gone",
-          (error: unknown) => (kindOf(error) === "gone" ? false : undefined),
-        );
-    if ((await sees(next)) !== false || !(await sees(this.#connection))) return;
-    throw new CorralError(
-      "invalid_request",
-      `That login cannot see the sandboxes that are open at ${this.title}. Close them first, or give one of their account.`,
-    );
-  }
-
   #lacks(what: string): CorralError {
-    return new CorralError("unsupported", `A sandbox at ${this.title} has no ${what}. Use local for that.`);
-  }
-
-  #connected(): Connection {
-    if (this.#connection) return this.#connection;
-    const message = `This server has no token for ${this.title}. Its operator stores one with: corral services connect`;
-    throw new CorralError("not_set_up", `${message} ${this.#options.vendor.name}`);
+    return new CorralError("unsupported", `A sandbox at ${this.hosting.title} has no ${what}. Use local for that.`);
   }
 
   #draft(id: string, kind: Remote["kind"]): Remote {
@@ -310,18 +221,23 @@ export class HostedProvider implements Provider, Hosting {
   }
 
   async #idsOf(kind: Remote["kind"]): Promise<string[]> {
-    await this.#fleet.readAll();
-    return this.#fleet.remotes.flatMap((remote) => (remote.kind === kind && remote.wanted !== "gone" ? remote.id : []));
+    await this.#members.readAll();
+    return this.#members.remotes.flatMap((remote) =>
+      remote.kind === kind && remote.wanted !== "gone" ? remote.id : [],
+    );
   }
 
   /** At some providers any call wakes a sandbox, so none is made on one that is not meant to run. */
   #runningId(id: string): string {
-    const remote = this.#fleet.find(id);
+    const remote = this.#members.get(id)?.remote;
     if (!remote?.remoteId || remote.wanted === "gone") {
-      throw new CorralError("sandbox_ended", `The sandbox ${id} has ended at ${this.title}. Create another.`);
+      throw new CorralError("sandbox_ended", `The sandbox ${id} has ended at ${this.hosting.title}. Create another.`);
     }
     if (remote.wanted === "running") return remote.remoteId;
-    throw new CorralError("sandbox_paused", this.#pausedBecause.get(id) ?? `The sandbox ${id} is paused. Resume it.`);
+    throw new CorralError(
+      "sandbox_paused",
+      this.#pausedBecause.get(remote) ?? `The sandbox ${id} is paused. Resume it.`,
+    );
   }
 
   async #use<Result>(
@@ -330,10 +246,10 @@ export class HostedProvider implements Provider, Hosting {
     work: (adapter: Adapter, remoteId: string) => Promise<Result>,
     timeoutMs?: number,
   ): Promise<Result> {
-    await this.#fleet.read(id);
+    await this.#members.read(id);
     this.#runningId(id);
     await this.#fleet.settle(id);
-    const [connection, remoteId] = [this.#connected(), this.#runningId(id)];
+    const [connection, remoteId] = [this.hosting.connected(), this.#runningId(id)];
     try {
       return await connection.call((adapter) => work(adapter, remoteId), timeoutMs);
     } catch (error) {
@@ -341,33 +257,5 @@ export class HostedProvider implements Provider, Hosting {
       this.#runningId(id);
       throw connection.explain(error, doing);
     }
-  }
-
-  /** Only the leader tries again and sweeps. */
-  async #tendShared(): Promise<void> {
-    if (this.#isReading) return;
-    this.#isReading = true;
-    try {
-      await this.refresh();
-      if (this.isConnected && this.#options.book.shared?.peers.leads) this.#tend();
-    } catch (err) {
-      this.#options.log.debug({ err }, "cannot read the records of hosted sandboxes");
-    } finally {
-      this.#isReading = false;
-    }
-  }
-
-  #tend(): void {
-    const { sweepMs, log } = this.#options;
-    const connection = this.#connected();
-    this.#fleet.tend();
-    if (Date.now() < this.#sweepAtMs) return;
-    this.#sweepAtMs = Number.POSITIVE_INFINITY;
-    this.#fleet
-      .sweep()
-      .catch((error: unknown) => log.warn({}, connection.explain(error, "list its sandboxes").message))
-      .finally(() => {
-        this.#sweepAtMs = Date.now() + sweepMs;
-      });
   }
 }

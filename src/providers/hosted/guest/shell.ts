@@ -9,11 +9,7 @@ import type { Adapter } from "../vendor.ts";
 export interface Reach {
   title: string;
   /** Refuses unless the sandbox runs, and gives a failure Corral's words. */
-  use<Result>(
-    doing: string,
-    work: (adapter: Adapter, remoteId: string) => Promise<Result>,
-    timeoutMs?: number,
-  ): Promise<Result>;
+  use<Result>(doing: string, work: (adapter: Adapter, remoteId: string) => Promise<Result>): Promise<Result>;
 }
 
 const MARK = "corral-reply";
