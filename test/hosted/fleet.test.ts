@@ -14,7 +14,7 @@ async function running() {
   const become = (state: string) => vi.fn(async () => void Object.assign(machine, { state }));
   const adapter = {
     ...{ create: async () => "m1", ready: async () => {}, status: async () => machine.state, setNetwork: vi.fn() },
-    ...{ stop: become("stopped"), resume: become("running"), terminate: become("gone") },
+    ...{ stop: become("stopped"), resume: become("running"), terminate: become("gone"), forget: vi.fn() },
     async *list() {
       yield { remoteId: "m1", name: `corral-a-${ID}` };
     },
@@ -57,6 +57,14 @@ test("one that has woken at the provider is put back to rest", async () => {
   await stop();
   machine.state = "running";
   await expect.poll(() => machine.state, { timeout: 10_000 }).toBe("stopped");
+});
+
+test("the adapter is told to forget one that has vanished, though nothing terminates it", async () => {
+  const { adapter, machine, stop } = await running();
+  await stop();
+  machine.state = "gone";
+  await expect.poll(() => adapter.forget.mock.calls, { timeout: 10_000 }).toEqual([["m1"]]);
+  expect(adapter.terminate).not.toHaveBeenCalled();
 });
 
 test("it is stranded for as long as the provider fails to resume it", async () => {

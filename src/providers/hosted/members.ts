@@ -117,7 +117,9 @@ export class Members {
     this.#adopt(member, record);
   }
 
-  #dismiss({ id }: Remote): void {
+  /** One that vanished by itself is never terminated, so this is the last that its adapter hears of it. */
+  #dismiss({ id, remoteId }: Remote): void {
     this.#byId.delete(id);
+    if (remoteId) this.#options.forget(remoteId);
   }
 }

@@ -55,7 +55,7 @@ export interface Adapter {
   /** Returns the provider's id for it. The sandbox must go on running. */
   snapshot?(remoteId: string, snapshot: { name: string; withMemory: boolean }): Promise<string>;
   removeSnapshot?(snapshotId: string): Promise<void>;
-  /** Another server has paused, resumed or ended it, so whatever is remembered of it is stale. */
+  /** It has gone, or another server has paused or resumed it, so whatever is remembered of it is stale. */
   forget?(remoteId: string): void;
   /** Lets go of its connections. */
   close?(): Promise<void> | void;
