@@ -8,7 +8,7 @@ import type { Db } from "../store/store.ts";
 
 const KEPT_MS = 24 * HOUR_MS;
 const SMALL_BYTES = 16 * KIB;
-/** For each API key. Past it, large receipts are kept without their command's output. */
+/** For each API key. Past it, large receipts are kept without their command's or cell's output. */
 const KEPT_BYTES = 256 * MIB;
 
 export type Claim = Pick<ReceiptRow, "key_id" | "idempotency_key" | "fingerprint">;
@@ -64,9 +64,10 @@ export async function keepReceipt(tx: Db, keyId: string, whole: Receipt<unknown>
   let receipt = JSON.stringify(whole);
   const data = whole.data as object;
   if ("stdout" in data && !(await hasRoom(tx, keyId, receipt.length))) {
+    const ofCell = "results" in data && { results: [], text: null };
     receipt = JSON.stringify({
       ...whole,
-      data: { ...data, stdout: "", stderr: "", outputs: undefined, truncated: true },
+      data: { ...data, stdout: "", stderr: "", outputs: undefined, ...ofCell, truncated: true },
     });
   }
   const kept = { receipt, size_bytes: receipt.length };

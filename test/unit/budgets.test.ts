@@ -175,6 +175,18 @@ test("an idempotency key is forgotten after a day", async () => {
   }
 });
 
+test("past the room for a key's receipts, a cell's is kept without its results", async () => {
+  await using model = await modelledGateway();
+  const { id } = await session(model, {}, { idempotencyKey: "first" });
+  await sql`update receipts set size_bytes = ${2 ** 28}`.execute(model.store.db);
+  const result = { is_main: true, text: "x".repeat(20_000) };
+  const run = async (_cell, gather) => gather({ type: "result", result }) ?? { truncated: false };
+  model.provider.computer = () => ({ interpreter: { run } });
+  const runCell = () => model.gateway.runCode(model.request({ idempotencyKey: "cell" }), id, { code: "1" });
+  expect((await runCell()).data).toMatchObject({ results: [result], truncated: false });
+  expect(await runCell()).toMatchObject({ replayed: true, data: { results: [], text: null, truncated: true } });
+});
+
 test("each misuse of an idempotency key is recorded under its action", async () => {
   await using model = await modelledGateway();
   const create = (vcpus) => model.gateway.create(model.request({ idempotencyKey: "k" }), "session", { vcpus });
