@@ -145,7 +145,8 @@ export function planDeletion(context: Context, snapshot: Snapshot): Plan<void, S
       await deleteSnapshot(tx, id);
       return { data: await describeSnapshot(tx, snapshot), settledMicros };
     },
-    follow: () => serviceOf(context, service).provider.removeSnapshot(id),
+    // Its record goes first, so that a loss of power never leaves a record without files.
+    follow: () => context.store.flush().then(() => serviceOf(context, service).provider.removeSnapshot(id)),
   };
 }
 

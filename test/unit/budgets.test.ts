@@ -231,6 +231,16 @@ test.each([
   expect([(await first).code, (await twin).code]).toEqual(["sandbox_unavailable", code]);
 });
 
+test("a snapshot's deletion is on the disk before its files go, or a loss of power would leave it billed", async () => {
+  await using model = await modelledGateway();
+  const { id } = await session(model);
+  const { snapshot_id } = (await model.gateway.changeState(model.request(), "snapshot", id, {})).data;
+  const hadFiles = [];
+  model.store.flush = async () => void hadFiles.push(model.provider.snapshots.has(snapshot_id));
+  await model.gateway.snapshots.remove(model.key, snapshot_id);
+  expect([hadFiles[0], model.provider.snapshots.size]).toEqual([true, 0]);
+});
+
 test("a change of a key reaches a sandbox that is in the middle of another change", async () => {
   await using model = await modelledGateway();
   const sandbox = await session(model);
