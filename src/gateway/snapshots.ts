@@ -5,6 +5,7 @@ import type { RollbackRequest, SnapshotInfo, SnapshotRequest } from "../contract
 import { MIB, toCents } from "../contract/units.ts";
 import {
   attachmentsOf,
+  countSnapshots,
   deleteSnapshot,
   findNamedSnapshot,
   findSnapshot,
@@ -19,7 +20,6 @@ import {
   type Sandbox,
   type Snapshot,
   snapshotIds,
-  snapshotTotalsOf,
 } from "../sandboxes/index.ts";
 import { type Context, serviceOf } from "./context.ts";
 import { performFree } from "./free-call.ts";
@@ -68,7 +68,7 @@ const storedOf = ({ id, service, size_bytes }: Snapshot): Stored => ({ id, servi
 
 export async function requirePlace(db: Db, keyId: string, name: string | null): Promise<void> {
   if (name !== null && (await findNamedSnapshot(db, keyId, name))) throw nameTaken(name);
-  if ((await snapshotTotalsOf(db, keyId)).count >= MAX_SNAPSHOTS) {
+  if ((await countSnapshots(db, keyId)) >= MAX_SNAPSHOTS) {
     throw new CorralError("quota_exceeded", `A key keeps at most ${MAX_SNAPSHOTS} snapshots. Delete one first.`);
   }
 }

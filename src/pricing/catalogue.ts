@@ -8,7 +8,6 @@ import { computeCharges, diskCharge, roundUp, sumUsd } from "./charges.ts";
 import { LIST_PRICES } from "./list-prices.ts";
 import { offerFor } from "./offer.ts";
 
-export { type Gpu, parseGpu } from "../contract/gpus.ts";
 export type { Catalogue, ProviderPrices };
 
 const QUARTER_MS = 92 * DAY_MS;

@@ -50,12 +50,9 @@ export async function snapshotIds(db: Db, expiredByMs = Number.MAX_SAFE_INTEGER)
   return rows.map(({ id }) => id);
 }
 
-export function snapshotTotalsOf(db: Db, keyId: string): Promise<{ count: number; sizeBytes: number }> {
-  const totals = [
-    sql<number>`count(*)`.as("count"),
-    sql<number>`coalesce(sum(size_bytes), 0)`.as("sizeBytes"),
-  ] as const;
-  return db.selectFrom("snapshots").select(totals).where("key_id", "=", keyId).executeTakeFirstOrThrow();
+export async function countSnapshots(db: Db, keyId: string): Promise<number> {
+  const counting = db.selectFrom("snapshots").select(sql<number>`count(*)`.as("count"));
+  return (await counting.where("key_id", "=", keyId).executeTakeFirstOrThrow()).count;
 }
 
 export async function deleteSnapshot(db: Db, id: string): Promise<void> {

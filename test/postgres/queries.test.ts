@@ -109,7 +109,7 @@ function questions({ key, nowMs }, sandboxId, payerId) {
         ...(await Promise.all(unordered.map(async (list) => new Set(await list(db))))),
         ...[await sandboxes.sandboxIdsWithHeaderRules(db, key.id), await sandboxes.sandboxesWithSecrets(db)],
         ...[await sandboxes.listSandboxes(db, key.id, { ...PAGE, state: "live" }), await sandboxes.eventBounds(db)],
-        ...[await sandboxes.footprintOf(db, key.id), await sandboxes.snapshotTotalsOf(db, key.id)],
+        ...[await sandboxes.footprintOf(db, key.id), await sandboxes.countSnapshots(db, key.id)],
         ...[await sandboxes.listSnapshots(db, key.id, PAGE), await sandboxes.mountsOf(db, key.id)],
       ];
     },

@@ -5,7 +5,7 @@ import { CorralError, messageOf } from "../../contract/errors.ts";
 const CONNECT_LIMIT_MS = 3000;
 /** How long a server that hangs or is cut off keeps the others' transactions waiting. */
 const IDLE_IN_TRANSACTION_MS = 5000;
-export const STATEMENT_LIMIT_MS = 15_000;
+const STATEMENT_LIMIT_MS = 15_000;
 /** Past its own limit, PostgreSQL would have said so if it could be heard. */
 const SILENCE_MS = 2000;
 
