@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import * as e2b from "e2b";
 import { beforeAll, describe, expect, test } from "vitest";
+import { overHttp } from "../mcp/support.ts";
 import { residentMib } from "../support/machine.ts";
 import { CLIENTS, envdHeaders, failureOf, PATIENTLY, sandboxOf, sh, useE2b } from "./support.ts";
 
@@ -186,6 +187,44 @@ describe("one sandbox", () => {
     ]);
     expect(await own(sandbox).info()).toMatchObject({ billing: "session", network: "public" });
   });
+});
+
+test("an action costs the same over REST, MCP and E2B", async () => {
+  const agent = await overHttp(server);
+  const lifetime_ms = 600_000;
+  const routes = {
+    rest: {
+      create: async () => (await api.create({ lifetime_ms })).id,
+      run: (id) => api.ok("POST", `/sandboxes/${id}/exec`, { command: "true" }),
+      close: (id) => api.ok("DELETE", `/sandboxes/${id}`),
+    },
+    mcp: {
+      create: async () => (await agent.data("create_sandbox", { lifetime_ms, network: "none" })).sandbox_id,
+      run: (sandbox_id) => agent.data("run_command", { sandbox_id, command: "true" }),
+      close: (sandbox_id) => agent.data("close_sandbox", { sandbox_id }),
+    },
+    e2b: {
+      create: async () => (await e2b.Sandbox.create({ timeoutMs: lifetime_ms })).sandboxId,
+      run: async (id) => sh(await e2b.Sandbox.connect(id, { timeoutMs: 1000 }), "true"),
+      close: (id) => e2b.Sandbox.kill(id),
+    },
+  };
+  const quote = { service: "local", action: "create_session", params: { lifetime_ms } };
+  const { price_cents } = await api.ok("POST", "/quote", quote);
+  expect(price_cents).toBeGreaterThan(0);
+  for (const [name, route] of Object.entries(routes)) {
+    async function billOf(id, column) {
+      await route.run(id);
+      await route.close(id);
+      return (await api.history(`?sandbox_id=${id}`)).reverse().map((entry) => `${entry.action} ${entry[column]}`);
+    }
+    // What a session is charged depends on time, so its quotes are compared.
+    const ofSession = await billOf(await route.create(), "price_cents");
+    expect(ofSession, name).toEqual([`create_session ${price_cents}`, "session 0", "close 0"]);
+    // E2B's clients cannot create a one-off, but can use one.
+    const ofOneOff = await billOf((await api.create({ billing: "one_off" })).id, "charged_cents");
+    expect(ofOneOff, name).toEqual(["sandbox-create 3", "sandbox-exec 1", "sandbox-terminate 1"]);
+  }
 });
 
 test("a background command outlives a crash of the server, and is copied by a fork", async () => {
