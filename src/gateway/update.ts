@@ -22,7 +22,11 @@ import { requireLifetime, requireNetwork, requirePublicPorts } from "./policy.ts
 import { FREE } from "./price.ts";
 
 /** The sandbox's own key sets the bounds, whoever asks. */
-export async function requireWithinKey(context: Context, sandbox: Sandbox, changes: UpdateRequest): Promise<Key> {
+export async function requireWithinKey(
+  context: Context,
+  sandbox: Sandbox,
+  changes: UpdateRequest & UpdateExtras,
+): Promise<Key> {
   const { network, max_cost_cents = 0, lifetime_ms } = changes;
   requireAtMost(
     "lifetime_ms",
@@ -63,7 +67,7 @@ export async function planUpdate(
       "A paused or stopped sandbox's lifetime stands still. Give one when you resume it.",
     );
   }
-  await requireWithinKey(context, sandbox, changes);
+  await requireWithinKey(context, sandbox, { ...changes, header_rules });
   await requireRuleSecrets(context, sandbox.key_id, header_rules);
   const wakes = auto_sleep_ms === 0 && sandbox.state_reason === "idle";
   const terms = { ...changes, wakes };

@@ -283,6 +283,15 @@ test("the command that a refusal offers for a secret keeps the key's other secre
   await expect(session(model, { secrets: ["NEW"] })).rejects.toThrow("--secrets OLD,NEW");
 });
 
+test("header rules for a hosted sandbox are refused, since no gate would add them", async () => {
+  await using model = await modelledGateway();
+  const { id } = await session(model);
+  model.provider.hosting = { title: "Cloud" };
+  model.provider.capabilities.abilities = { deadline: "movable" };
+  const header_rules = [{ host: "a.test", headers: [["x-token", ["value"]]] }];
+  await expect(model.gateway.update(model.request(), id, { header_rules })).rejects.toThrow("have headers added");
+});
+
 test("narrowing a key reaches the gates of its running sandboxes", async () => {
   await using model = await modelledGateway({ policy: { secrets: ["TOKEN"] } });
   await model.gateway.secrets.set(model.owner, "TOKEN", { value: "the-value", hosts: ["a.test"] });

@@ -13,10 +13,10 @@ function hostedOf(context: Context, service: string) {
   const { capabilities, hosting } = serviceOf(context, service).provider;
   const { abilities } = capabilities;
   if (!abilities || !hosting) return undefined;
-  function require(isAble: boolean, doing: string, instead = "Use local for that"): void {
+  function insist(isAble: boolean, doing: string, instead = "Use local for that"): void {
     if (!isAble) throw new CorralError("unsupported", `A sandbox at ${hosting?.title} cannot ${doing}. ${instead}.`);
   }
-  return { abilities, title: hosting.title, require };
+  return { abilities, title: hosting.title, insist };
 }
 
 /** Whether its lifetime can stand still while it rests, and be changed. */
@@ -35,7 +35,7 @@ export const restartsItsClock = (context: Context, { service }: Pick<Sandbox, "s
 export function requireLongEnough(context: Context, service: string, lifetimeMs: number | undefined): void {
   const { minLifetimeMs = 0 } = serviceOf(context, service).provider.capabilities;
   const isAble = (lifetimeMs ?? minLifetimeMs) >= minLifetimeMs;
-  hostedOf(context, service)?.require(isAble, `live less than ${minLifetimeMs} ms`, "Give a longer lifetime_ms");
+  hostedOf(context, service)?.insist(isAble, `live less than ${minLifetimeMs} ms`, "Give a longer lifetime_ms");
 }
 
 export function requireEnforceable(context: Context, service: string, key: Key, network: Network): void {
@@ -59,39 +59,46 @@ export function requireChangeable(
 ): void {
   const hosted = hostedOf(context, sandbox.service);
   if (!hosted) return;
-  const { abilities, require } = hosted;
+  const { abilities, insist } = hosted;
   requireLongEnough(context, sandbox.service, changes.lifetime_ms);
   const isSet = ["fixed", "each_run"].includes(abilities.deadline);
-  require(!changes.lifetime_ms ||
-    !isSet, "be given another lifetime", "Close it, or create one with the lifetime that you need");
-  require(!changes.auto_sleep_ms, "tell when it is idle");
-  require(!changes.header_rules?.length, "have headers added to its requests");
+  insist(
+    !changes.lifetime_ms || !isSet,
+    "be given another lifetime",
+    "Close it, or create one with the lifetime that you need",
+  );
+  insist(!changes.auto_sleep_ms, "tell when it is idle");
+  insist(!changes.header_rules?.length, "have headers added to its requests");
   if (!changes.network) return;
-  require(abilities.network.includes(
-    "changes",
-  ), "have its network changed", "Create one with the network that you need");
-  require(sandbox.state === "running", "have its network changed while it rests", "Resume it first");
+  insist(
+    abilities.network.includes("changes"),
+    "have its network changed",
+    "Create one with the network that you need",
+  );
+  insist(sandbox.state === "running", "have its network changed while it rests", "Resume it first");
   requireEnforceable(context, sandbox.service, key, changes.network);
 }
 
 export function requireAbility(context: Context, sandbox: Sandbox, action: StateAction, params: SnapshotRequest): void {
   const hosted = hostedOf(context, sandbox.service);
   if (!hosted || action === "resume") return;
-  const { abilities, require } = hosted;
+  const { abilities, insist } = hosted;
   const isRunning = sandbox.state !== "paused";
   if (action === "pause") {
-    require(abilities.pause, "be paused with its memory", abilities.stop
-      ? "Stop it, which keeps its files"
-      : "Close it");
+    insist(
+      abilities.pause,
+      "be paused with its memory",
+      abilities.stop ? "Stop it, which keeps its files" : "Close it",
+    );
   } else if (action === "stop") {
-    require(abilities.stop, "be stopped", abilities.pause ? "Pause it" : "Close it");
-    require(!sandbox.gpu, "be stopped when it has a GPU, since it would be deleted", "Copy its files out, and close it");
-    require(isRunning || sandbox.state_reason === "stopped", "be stopped while it is paused", "Resume it first");
+    insist(abilities.stop, "be stopped", abilities.pause ? "Pause it" : "Close it");
+    insist(!sandbox.gpu, "be stopped when it has a GPU, since it would be deleted", "Copy its files out, and close it");
+    insist(isRunning || sandbox.state_reason === "stopped", "be stopped while it is paused", "Resume it first");
   } else if (action === "snapshot") {
-    require(abilities.snapshots !== "none", "have a snapshot taken");
-    require(abilities.snapshots === "memory" || params.files_only === true, "save its memory", "Give files_only");
-    require(isRunning, "have a snapshot taken while it rests", "Resume it first");
+    insist(abilities.snapshots !== "none", "have a snapshot taken");
+    insist(abilities.snapshots === "memory" || params.files_only === true, "save its memory", "Give files_only");
+    insist(isRunning, "have a snapshot taken while it rests", "Resume it first");
   } else {
-    require(false, { fork: "be forked", rollback: "be rolled back", update_image: "have its image updated" }[action]);
+    insist(false, { fork: "be forked", rollback: "be rolled back", update_image: "have its image updated" }[action]);
   }
 }
