@@ -14,7 +14,7 @@ async function running() {
   const become = (state: string) => vi.fn(async () => void Object.assign(machine, { state }));
   const adapter = {
     ...{ create: async () => "m1", ready: async () => {}, status: async () => machine.state, setNetwork: vi.fn() },
-    ...{ stop: become("stopped"), resume: become("running"), terminate: become("gone") },
+    ...{ stop: become("stopped"), resume: become("running"), terminate: become("gone"), forget: vi.fn() },
     async *list() {
       yield { remoteId: "m1", name: `corral-a-${ID}` };
     },
@@ -28,8 +28,8 @@ async function running() {
     sweepMs: 1,
     log,
   });
-  provider.connect({ token: "first" });
-  onTestFinished(() => provider.connect(undefined));
+  provider.hosting.connect({ token: "first" });
+  onTestFinished(() => provider.hosting.connect(undefined));
   await provider.create({ id: ID, template: "base", leaseMs: 3_600_000, hosted: { network: "public", hourMicros: 1 } });
   const unanswered = (state: string) => () => become(state)().then(() => Promise.reject(new Error("no reply")));
   return { provider, adapter, machine, unanswered, stop: () => provider.pause(ID, "stopped", true) };
@@ -59,14 +59,22 @@ test("one that has woken at the provider is put back to rest", async () => {
   await expect.poll(() => machine.state, { timeout: 10_000 }).toBe("stopped");
 });
 
+test("the adapter is told to forget one that has vanished, though nothing terminates it", async () => {
+  const { adapter, machine, stop } = await running();
+  await stop();
+  machine.state = "gone";
+  await expect.poll(() => adapter.forget.mock.calls, { timeout: 10_000 }).toEqual([["m1"]]);
+  expect(adapter.terminate).not.toHaveBeenCalled();
+});
+
 test("it is stranded for as long as the provider fails to resume it", async () => {
   const { provider, adapter, stop } = await running();
   await stop();
   adapter.resume.mockRejectedValueOnce(new RemoteError("busy", "full"));
   await provider.lease(ID, inAnHour());
-  expect(provider.isStranded(ID)).toBe(true);
+  expect(provider.hosting.isStranded(ID)).toBe(true);
   await provider.lease(ID, inAnHour());
-  expect(provider.isStranded(ID)).toBe(false);
+  expect(provider.hosting.isStranded(ID)).toBe(false);
 });
 
 test("a change of network outlasts a passing failure, and a refusal ends the sandbox", async () => {
@@ -81,10 +89,10 @@ test("a change of network outlasts a passing failure, and a refusal ends the san
 
 test("another account's token is refused while a sandbox is open", async () => {
   const { provider } = await running();
-  await provider.check({ token: "rotated" });
-  await expect(provider.check({ token: "stranger" })).rejects.toThrow(/cannot see the sandboxes/);
+  await provider.hosting.check({ token: "rotated" });
+  await expect(provider.hosting.check({ token: "stranger" })).rejects.toThrow(/cannot see the sandboxes/);
   await provider.destroy(ID);
-  await provider.check({ token: "stranger" });
+  await provider.hosting.check({ token: "stranger" });
 });
 
 test("a guest that says at once that there is no news is not asked in a tight loop", async () => {

@@ -175,6 +175,18 @@ test("an idempotency key is forgotten after a day", async () => {
   }
 });
 
+test("past the room for a key's receipts, a cell's is kept without its results", async () => {
+  await using model = await modelledGateway();
+  const { id } = await session(model, {}, { idempotencyKey: "first" });
+  await sql`update receipts set size_bytes = ${2 ** 28}`.execute(model.store.db);
+  const result = { is_main: true, text: "x".repeat(20_000) };
+  const run = async (_cell, gather) => gather({ type: "result", result }) ?? { truncated: false };
+  model.provider.computer = () => ({ interpreter: { run } });
+  const runCell = () => model.gateway.runCode(model.request({ idempotencyKey: "cell" }), id, { code: "1" });
+  expect((await runCell()).data).toMatchObject({ results: [result], truncated: false });
+  expect(await runCell()).toMatchObject({ replayed: true, data: { results: [], text: null, truncated: true } });
+});
+
 test("each misuse of an idempotency key is recorded under its action", async () => {
   await using model = await modelledGateway();
   const create = (vcpus) => model.gateway.create(model.request({ idempotencyKey: "k" }), "session", { vcpus });
@@ -219,6 +231,16 @@ test.each([
   expect([(await first).code, (await twin).code]).toEqual(["sandbox_unavailable", code]);
 });
 
+test("a snapshot's deletion is on the disk before its files go, or a loss of power would leave it billed", async () => {
+  await using model = await modelledGateway();
+  const { id } = await session(model);
+  const { snapshot_id } = (await model.gateway.changeState(model.request(), "snapshot", id, {})).data;
+  const hadFiles = [];
+  model.store.flush = async () => void hadFiles.push(model.provider.snapshots.has(snapshot_id));
+  await model.gateway.snapshots.remove(model.key, snapshot_id);
+  expect([hadFiles[0], model.provider.snapshots.size]).toEqual([true, 0]);
+});
+
 test("a change of a key reaches a sandbox that is in the middle of another change", async () => {
   await using model = await modelledGateway();
   const sandbox = await session(model);
@@ -259,6 +281,15 @@ test("pausing and ending are not refused by a key's policy", async () => {
 test("the command that a refusal offers for a secret keeps the key's other secrets", async () => {
   await using model = await modelledGateway({ policy: { secrets: ["OLD"] } });
   await expect(session(model, { secrets: ["NEW"] })).rejects.toThrow("--secrets OLD,NEW");
+});
+
+test("header rules for a hosted sandbox are refused, since no gate would add them", async () => {
+  await using model = await modelledGateway();
+  const { id } = await session(model);
+  model.provider.hosting = { title: "Cloud" };
+  model.provider.capabilities.abilities = { deadline: "movable" };
+  const header_rules = [{ host: "a.test", headers: [["x-token", ["value"]]] }];
+  await expect(model.gateway.update(model.request(), id, { header_rules })).rejects.toThrow("have headers added");
 });
 
 test("narrowing a key reaches the gates of its running sandboxes", async () => {
