@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import Database from "libsql";
 import { expect, onTestFinished, test } from "vitest";
+import { shuttingDown } from "../../src/contract/errors.ts";
 import { DAY_MS } from "../../src/contract/units.ts";
 import { succeed } from "../install/programs.ts";
 import { Api } from "../support/api.ts";
@@ -311,10 +312,21 @@ test("on a narrow screen, a key that is not the owner's sees only its own, until
 
 test("a server that goes away is reported, and the page carries on when it is back", async () => {
   const page = await signedIn();
+  const alerts = page.getByRole("alert");
+  // A call that comes as the server stops is refused, and the others get no answer.
+  await page.route("**/api/v1/overview?*", (route) => route.fulfill({ status: 503, json: shuttingDown().toBody() }));
+  await page.waitForResponse((response) => response.status() === 503);
   await server.signal("SIGTERM");
-  await shows(page.getByRole("alert"), "The server does not answer");
+  await page.waitForEvent("requestfailed");
+  expect(await alerts.allInnerTexts()).toEqual([expect.stringContaining("The server does not answer")]);
+  // This page has no timer of its own.
+  await Promise.all([
+    page.waitForEvent("requestfailed", (call) => call.url().endsWith("/estimate")),
+    go(page, "Estimate"),
+  ]);
   await server.start();
-  await page.getByRole("alert").waitFor({ state: "detached" });
+  await shows(page, "The arithmetic");
+  await alerts.first().waitFor({ state: "detached" });
   await shows(page, "Key: owner");
 });
 

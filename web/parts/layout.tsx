@@ -2,6 +2,9 @@
 import { type ReactNode, useEffect, useRef } from "react";
 import { hasCode } from "../../src/contract/errors.ts";
 import { money } from "../format.ts";
+import { isOutage, useIsServerAway } from "../outage.ts";
+
+const NO_ANSWER = "The server does not answer. Start it with `corral up`";
 
 interface Titled {
   title: string;
@@ -11,6 +14,7 @@ interface Titled {
 
 export function Page({ title, about, actions, children }: Titled & { about?: ReactNode }) {
   const heading = useRef<HTMLHeadingElement>(null);
+  const isServerAway = useIsServerAway();
   useEffect(() => {
     document.title = `${title} · Corral`;
     // So that a keyboard goes on from the top of the new page.
@@ -27,6 +31,7 @@ export function Page({ title, about, actions, children }: Titled & { about?: Rea
         </div>
         <div className="actions">{actions}</div>
       </div>
+      {isServerAway && <Alert text={`${NO_ANSWER}, and this page will carry on.`} />}
       {children}
     </main>
   );
@@ -56,17 +61,19 @@ const withCode = (text: string) =>
   // biome-ignore lint/suspicious/noArrayIndexKey: The parts never move.
   text.split("`").map((part, index) => (index % 2 === 1 ? <code key={index}>{part}</code> : part));
 
+const Alert = ({ text }: { text: string }) => (
+  <p className="fault" role="alert">
+    {withCode(text)}
+  </p>
+);
+
 export function Fault({ error }: { error: Error | null | undefined }) {
   if (!error) return null;
-  const isDown = hasCode(error, "connection_failed");
-  return (
-    <p className="fault" role="alert">
-      {withCode(
-        isDown ? "The server does not answer. Start it with `corral up`, and this page will carry on." : error.message,
-      )}
-    </p>
-  );
+  return <Alert text={hasCode(error, "connection_failed") ? `${NO_ANSWER}, and try again.` : error.message} />;
 }
+
+/** A query's fault, unless the page's own alert already covers it. */
+export const QueryFault = ({ error }: { error: Error | null }) => <Fault error={isOutage(error) ? null : error} />;
 
 /** What was last seen stays up beside an error, since it may be what the reader needs. */
 export function Loaded<Data>(props: {
@@ -76,7 +83,7 @@ export function Loaded<Data>(props: {
   const { data, error } = props.query;
   return (
     <>
-      <Fault error={error} />
+      <QueryFault error={error} />
       {data === undefined ? !error && <Loading /> : props.children(data)}
     </>
   );

@@ -5,7 +5,7 @@ import type { SandboxInfo } from "../../src/contract/sandboxes.ts";
 import { LIVE_MS, usePages } from "../api.ts";
 import { bytes, money, time } from "../format.ts";
 import { CallDetail, OutcomeBadge } from "../pages/history.tsx";
-import { Badge, Card, Fault, Loaded } from "../parts/layout.tsx";
+import { Badge, Card, Loaded, QueryFault } from "../parts/layout.tsx";
 import { More, Table } from "../parts/table.tsx";
 
 interface Moment {
@@ -73,7 +73,7 @@ export function Timeline(sandbox: SandboxInfo) {
   const moments = lists.flatMap((list) => list.moments).filter(({ at }) => at >= wholeSince);
   return (
     <Card title="Commands, connections and charges">
-      <Fault error={calls.error ? null : connections.error} />
+      <QueryFault error={calls.error ? null : connections.error} />
       <Loaded query={calls}>
         {() => (
           <Table
