@@ -125,6 +125,22 @@ test("the list is live, and pauses, resumes, forks and kills", async () => {
   await shows(page, "None matches");
 });
 
+test("a long list shows its newest before the rest have come", async () => {
+  const [one] = (await owner.ok("GET", "/sandboxes?key=*")).sandboxes;
+  const all = Array.from({ length: 60 }, (_, index) => ({ ...one, sandbox_id: `copy${index}` }));
+  const page = await signedIn();
+  await page.route("**/api/v1/sandboxes?*", async (route) => {
+    const limit = Number(new URL(route.request().url()).searchParams.get("limit"));
+    const isWhole = limit >= all.length;
+    if (isWhole) await shows(page, "copy49");
+    await route.fulfill({ json: { sandboxes: all.slice(0, limit), next_cursor: isWhole ? null : "more" } });
+  });
+  await go(page, "Sandboxes");
+  await shows(page, "60 sandboxes");
+  await page.getByLabel("Search").fill("copy59");
+  await shows(page, "1 sandbox");
+});
+
 test("one sandbox has a terminal, files, charts and a timeline, in which a guest's text stays text", async () => {
   const page = await signedIn();
   await press(page, "New sandbox");

@@ -1,7 +1,7 @@
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import type { SandboxInfo, SandboxList } from "../../src/contract/sandboxes.ts";
-import { get, LIVE_MS } from "../api.ts";
+import { get, LIVE_MS, useGet } from "../api.ts";
 import { count } from "../format.ts";
 import { Choice, Field } from "../parts/forms.tsx";
 import { Card, Loaded, Page } from "../parts/layout.tsx";
@@ -28,6 +28,21 @@ async function fetchSandboxes(state: "live" | "all", signal: AbortSignal): Promi
   return found;
 }
 
+/** The newest come first and alone, so that a long list does not hold the page up. */
+function useSandboxes(state: "live" | "all") {
+  const newest = useGet<SandboxList>("/sandboxes", { state, key: "*", limit: PAGE_ROWS }, LIVE_MS);
+  const isLong = Boolean(newest.data?.next_cursor);
+  const whole = useQuery({
+    queryKey: ["sandboxes", state],
+    queryFn: ({ signal }) => fetchSandboxes(state, signal),
+    enabled: isLong,
+    // A long list is fetched less often, so that watching it does not slow the server.
+    refetchInterval: (current) => Math.max(LIVE_MS, 5 * (current.state.data?.length ?? 0)),
+  });
+  if (!isLong) return { data: newest.data?.sandboxes, error: newest.error, isPartial: false };
+  return { data: whole.data ?? newest.data?.sandboxes, error: whole.error, isPartial: !whole.data };
+}
+
 function matches(sandbox: SandboxInfo, view: string, search: string): boolean {
   const { sandbox_id, key_name, template, service, node, state } = sandbox;
   if (view === "running" ? state !== "running" : view === "paused" && state !== "paused" && state !== "stopped")
@@ -41,20 +56,15 @@ function matches(sandbox: SandboxInfo, view: string, search: string): boolean {
 export function Sandboxes() {
   const [{ view, order, search, rows }, setChoices] = useState({
     view: "live",
-    order: "oldest",
+    order: "newest",
     search: "",
     rows: PAGE_ROWS,
   });
   const choose = (change: object) => setChoices({ view, order, search, rows: PAGE_ROWS, ...change });
-  const state = view === "all" ? "all" : "live";
-  const query = useQuery({
-    queryKey: ["sandboxes", state],
-    queryFn: ({ signal }) => fetchSandboxes(state, signal),
-    // A long list is fetched less often, so that watching it does not slow the server.
-    refetchInterval: (current) => Math.max(LIVE_MS, 5 * (current.state.data?.length ?? 0)),
-  });
+  const query = useSandboxes(view === "all" ? "all" : "live");
   const rank = RANKS[order as keyof typeof RANKS];
   const found = query.data?.filter((each) => matches(each, view, search)).sort((a, b) => rank(a) - rank(b)) ?? [];
+  const total = `${count(found.length)} ${found.length === 1 ? "sandbox" : "sandboxes"}`;
   return (
     <Page title="Sandboxes" actions={<NewSandbox />}>
       <search className="filters">
@@ -68,14 +78,14 @@ export function Sandboxes() {
         <Choice label="Show" options={VIEWS} value={view} onChange={({ target }) => choose({ view: target.value })} />
         <Choice
           label="First"
-          options={{ oldest: "Oldest", newest: "Newest", dearest: "Dearest" }}
+          options={{ newest: "Newest", oldest: "Oldest", dearest: "Dearest" }}
           value={order}
           onChange={({ target }) => choose({ order: target.value })}
         />
       </search>
       <Loaded query={query}>
         {(all) => (
-          <Card title={`${count(found.length)} ${found.length === 1 ? "sandbox" : "sandboxes"}`}>
+          <Card title={query.isPartial ? `Of the newest ${PAGE_ROWS}, until the rest have come` : total}>
             <Table
               label="Sandboxes"
               rows={found.slice(0, rows)}
