@@ -139,7 +139,7 @@ function Volumes() {
       act={({ text, number }) => send("POST", "/volumes", { name: text("name"), size_mib: number("size") })}
     >
       <Field label="Name" name="name" required />
-      <Amount label="Size, in MiB" name="size" defaultValue={1024} step={1} hint="Only what it holds is billed." />
+      <Amount label="Size, in MiB" name="size" defaultValue={1024} step={1} hint="All of it is billed, used or not." />
     </Ask>
   );
   return (
