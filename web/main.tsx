@@ -1,5 +1,5 @@
 import "@xterm/xterm/css/xterm.css";
-import "./styles.css";
+import "./styles/index.css";
 import { QueryClientProvider } from "@tanstack/react-query";
 import { createRoot } from "react-dom/client";
 import { messageOf } from "../src/contract/errors.ts";
