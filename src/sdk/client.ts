@@ -18,19 +18,9 @@ import { environment, platform } from "./platform.ts";
 import { Secrets } from "./secrets.ts";
 import { Snapshots } from "./snapshots.ts";
 import { Templates } from "./templates.ts";
-import type {
-  Account,
-  Charge,
-  DiskUsage,
-  Health,
-  History,
-  HistoryEntry,
-  NodeInfo,
-  Quote,
-  ServiceInfo,
-  Usage,
-  Verification,
-} from "./types.ts";
+import type { Account } from "./types/keys.ts";
+import type { Charge, History, HistoryEntry, Quote, Usage, Verification } from "./types/money.ts";
+import type { DiskUsage, Health, NodeInfo, ServiceInfo } from "./types/server.ts";
 import { Volumes } from "./volumes.ts";
 import { chargeOf } from "./wire.ts";
 

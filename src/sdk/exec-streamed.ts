@@ -7,7 +7,9 @@ import { type ExecOptions, type ExecResult, type OutputFile, outputFile } from "
 import type { FileOptions, Files } from "./files.ts";
 import type { Process } from "./process.ts";
 import type { Sandbox } from "./sandbox.ts";
-import type { Charge, Command, Refusal } from "./types.ts";
+import type { Command } from "./types/guest.ts";
+import type { Charge } from "./types/money.ts";
+import type { Refusal } from "./types/network.ts";
 import { listFiles } from "./wire.ts";
 
 /** How long a failed call spends on ending its command. */

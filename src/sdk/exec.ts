@@ -18,7 +18,9 @@ import {
 import { camelKeys, snakeKeys } from "./casing.ts";
 import type { Api } from "./http/api.ts";
 import { checkOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
-import type { Charge, Command, ExitStatus, Refusal } from "./types.ts";
+import type { Command, ExitStatus } from "./types/guest.ts";
+import type { Charge } from "./types/money.ts";
+import type { Refusal } from "./types/network.ts";
 import { chargeOf, type InputFiles, inlineFiles, listFiles } from "./wire.ts";
 
 /** What surely fits in one JSON request, however it is escaped. */

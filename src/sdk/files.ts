@@ -5,7 +5,7 @@ import { camelKeys } from "./casing.ts";
 import type { Api, Call } from "./http/api.ts";
 import { type CallOptions, checkOptions } from "./options.ts";
 import { platform } from "./platform.ts";
-import type { ArchiveSummary, FileEntry } from "./types.ts";
+import type { ArchiveSummary, FileEntry } from "./types/guest.ts";
 import { Watcher } from "./watcher.ts";
 
 export interface FileOptions extends CallOptions {

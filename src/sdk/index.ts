@@ -73,7 +73,12 @@ export type {
   Templates,
   TemplatesOfOptions,
 } from "./templates.ts";
-export type * from "./types.ts";
+export type * from "./types/guest.ts";
+export type * from "./types/keys.ts";
+export type * from "./types/money.ts";
+export type * from "./types/network.ts";
+export type * from "./types/sandboxes.ts";
+export type * from "./types/server.ts";
 export type { CreateVolumeOptions, ListVolumesOptions, VolumeInfo, VolumeMount, Volumes } from "./volumes.ts";
 export type { FileChange, Watcher } from "./watcher.ts";
 export type { InputFile, InputFiles } from "./wire.ts";

@@ -4,7 +4,8 @@ import type { Receipt } from "../contract/purchase.ts";
 import { camelKeys, snakeKeys } from "./casing.ts";
 import type { Api } from "./http/api.ts";
 import { type CallOptions, checkOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
-import type { Charge, Refusal } from "./types.ts";
+import type { Charge } from "./types/money.ts";
+import type { Refusal } from "./types/network.ts";
 import { chargeOf } from "./wire.ts";
 
 export interface CodeContext {

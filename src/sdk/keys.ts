@@ -4,7 +4,7 @@ import type { Receipt } from "../contract/purchase.ts";
 import { camelKeys, snakeKeys } from "./casing.ts";
 import type { Api } from "./http/api.ts";
 import { type CallOptions, checkOptions, type RepeatOptions } from "./options.ts";
-import type { Account, IssuedKey, KeyPolicy } from "./types.ts";
+import type { Account, IssuedKey, KeyPolicy } from "./types/keys.ts";
 
 export interface CreateKeyOptions extends Partial<KeyPolicy>, CallOptions {
   /** Makes the key prepaid: it can spend no more than it has been given. */

@@ -4,7 +4,7 @@ import { fromBase64 } from "./bytes.ts";
 import { camelKeys } from "./casing.ts";
 import type { Api } from "./http/api.ts";
 import { Backoff, isPassing } from "./http/retry.ts";
-import type { ExitStatus } from "./types.ts";
+import type { ExitStatus } from "./types/guest.ts";
 
 export type StreamName = "stdout" | "stderr";
 

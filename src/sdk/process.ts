@@ -8,7 +8,8 @@ import { wasNeverSent } from "./http/transport.ts";
 import { type CallOptions, checkOptions } from "./options.ts";
 import { sendInBatches } from "./process-input.ts";
 import { followOutput, type Offsets, type OutputEvent } from "./process-output.ts";
-import type { Charge, ExitStatus, ProcessInfo, TerminalSize } from "./types.ts";
+import type { ExitStatus, ProcessInfo, TerminalSize } from "./types/guest.ts";
+import type { Charge } from "./types/money.ts";
 import { processInfoOf } from "./wire.ts";
 
 const POLL_MS = 250;

@@ -4,16 +4,9 @@ import type { CommandOptions } from "./exec.ts";
 import type { Api } from "./http/api.ts";
 import { type CallOptions, PURCHASE_OPTIONS, type PurchaseOptions, type RepeatOptions } from "./options.ts";
 import type { Offsets } from "./process-output.ts";
-import type {
-  Billing,
-  Command,
-  Connection,
-  GitSource,
-  Isolation,
-  Network,
-  PreviewSettings,
-  TerminalSize,
-} from "./types.ts";
+import type { Command, TerminalSize } from "./types/guest.ts";
+import type { Connection, Network } from "./types/network.ts";
+import type { Billing, GitSource, Isolation, PreviewSettings } from "./types/sandboxes.ts";
 import type { VolumeMount } from "./volumes.ts";
 import type { InputFiles } from "./wire.ts";
 

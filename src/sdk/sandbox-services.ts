@@ -4,7 +4,7 @@ import { camelKeys, snakeKeys } from "./casing.ts";
 import type { CommandOptions } from "./exec.ts";
 import type { Api } from "./http/api.ts";
 import { type CallOptions, checkName, checkOptions, PURCHASE_OPTIONS } from "./options.ts";
-import type { Command, ExitStatus } from "./types.ts";
+import type { Command, ExitStatus } from "./types/guest.ts";
 
 export interface ServiceOptions extends Omit<CommandOptions, "timeoutMs"> {
   /** When it is started again after it exits: `always` by default. */

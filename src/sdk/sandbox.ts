@@ -52,16 +52,11 @@ import {
   type UpdateOptions,
 } from "./sandbox-options.ts";
 import { SandboxServices } from "./sandbox-services.ts";
-import type {
-  Charge,
-  Command,
-  ConnectionPage,
-  Cost,
-  ProcessInfo,
-  Routing,
-  SandboxInfo,
-  SnapshotInfo,
-} from "./types.ts";
+import type { Command, ProcessInfo } from "./types/guest.ts";
+import type { Charge, Cost } from "./types/money.ts";
+import type { ConnectionPage } from "./types/network.ts";
+import type { SandboxInfo, SnapshotInfo } from "./types/sandboxes.ts";
+import type { Routing } from "./types/server.ts";
 import { wireMounts } from "./volumes.ts";
 import { chargeOf, inlineFiles, processInfoOf } from "./wire.ts";
 

@@ -4,7 +4,7 @@ import type * as wire from "../contract/secrets.ts";
 import { camelKeys } from "./casing.ts";
 import type { Api } from "./http/api.ts";
 import { type CallOptions, checkOptions } from "./options.ts";
-import type { SecretInfo } from "./types.ts";
+import type { SecretInfo } from "./types/network.ts";
 
 export interface SecretOptions extends CallOptions {
   /** Where it may be sent: names or `*.wildcards`, with optional ports. Leave out to rotate the value alone. */

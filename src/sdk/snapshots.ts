@@ -7,7 +7,7 @@ import { camelKeys } from "./casing.ts";
 import type { Api } from "./http/api.ts";
 import { type CallOptions, checkName, checkOptions } from "./options.ts";
 import { platform } from "./platform.ts";
-import type { SnapshotInfo } from "./types.ts";
+import type { SnapshotInfo } from "./types/sandboxes.ts";
 
 export interface ListSnapshotsOptions extends CallOptions {
   /** Only those taken from this sandbox. */

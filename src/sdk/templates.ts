@@ -8,7 +8,8 @@ import type { Api } from "./http/api.ts";
 import { Backoff, isPassing } from "./http/retry.ts";
 import { type CallOptions, checkName, checkOptions, PURCHASE_OPTIONS, type PurchaseOptions } from "./options.ts";
 import { platform } from "./platform.ts";
-import type { Command, Network } from "./types.ts";
+import type { Command } from "./types/guest.ts";
+import type { Network } from "./types/network.ts";
 import { type InputFiles, inlineFiles } from "./wire.ts";
 
 /** `run` is root's until a `user` step. */

@@ -6,7 +6,8 @@ import type { Receipt } from "../contract/purchase.ts";
 import { type Content, toBase64, toBytes } from "./bytes.ts";
 import { camelKeys } from "./casing.ts";
 import { checkOptions } from "./options.ts";
-import type { Charge, ProcessInfo } from "./types.ts";
+import type { ProcessInfo } from "./types/guest.ts";
+import type { Charge } from "./types/money.ts";
 
 export interface InputFile {
   path: string;

@@ -3,7 +3,7 @@ import { CorralError, messageOf } from "../../contract/errors.ts";
 import { concatBytes, decodeText, fromWebStream } from "../bytes.ts";
 import type { RichResult } from "../interpreter.ts";
 import type { Sandbox } from "../sandbox.ts";
-import type { Refusal } from "../types.ts";
+import type { Refusal } from "../types/network.ts";
 import { headOf } from "./clip.ts";
 
 export type ToolName = "run_command" | "run_python" | "read_file" | "write_file";
