@@ -40,6 +40,10 @@ const paying = {
     .describe("Makes a repeat safe."),
 };
 
+/** `delete` is taken for `remove`, and is not listed. */
+const actions = <const Names extends readonly [string, ...string[]]>(names: Names) =>
+  z.preprocess((name) => (name === "delete" ? "remove" : name), z.enum(names));
+
 const envelope = {
   service: serviceRef.default(LOCAL).describe("From list_services, or auto."),
   action: z
@@ -229,7 +233,7 @@ export const TOOLS = {
       cwd: cwd.describe("/home/user by default."),
       user: user.describe("`user` by default."),
       sandbox_id,
-      action: z.enum(["start", "list", "remove", "preview"]),
+      action: actions(["start", "list", "remove", "preview"]),
       name: serviceName.optional().describe("For start and remove."),
       command: command.optional().describe("For start."),
       port: portNumber.optional().describe("For preview or start: gives the user's link to it."),
@@ -262,7 +266,7 @@ export const TOOLS = {
       "back to that, losing all changes since. create_sandbox can also start from one. They are kept for a week.",
     hints: CHANGES,
     input: z.strictObject({
-      action: z.enum(["take", "rollback", "list", "delete"]),
+      action: actions(["take", "rollback", "list", "remove"]),
       sandbox_id: sandbox_id.optional().describe("For take and rollback."),
       snapshot: snapshot.describe("A new name for take; else a name or id."),
       files_only: ForkRequest.shape.files_only.describe("As in fork_sandbox."),
@@ -275,7 +279,7 @@ export const TOOLS = {
       "Sandboxes start with start_command running, as it was when ready_command passed.",
     hints: CHANGES,
     input: z.strictObject({
-      action: z.enum(["build", "wait", "list", "delete"]),
+      action: actions(["build", "wait", "list", "remove"]),
       name: templateRef.optional(),
       dockerfile: plainText(MIB / 8).optional(),
       start_command: plainText(KIB * 64).optional(),
@@ -285,9 +289,9 @@ export const TOOLS = {
   },
   volumes: {
     title: "Manage volumes",
-    description: "A volume is a disk that outlives sandboxes; mount it with create_sandbox. delete erases its files.",
+    description: "A volume is a disk that outlives sandboxes; mount it with create_sandbox. remove erases its files.",
     hints: CHANGES,
-    input: VolumeRequest.partial().extend({ action: z.enum(["create", "list", "delete"]) }),
+    input: VolumeRequest.partial().extend({ action: actions(["create", "list", "remove"]) }),
   },
   close_sandbox: {
     title: "Close a sandbox",

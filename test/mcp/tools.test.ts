@@ -247,6 +247,6 @@ test("an agent pauses, snapshots, rolls back and forks a sandbox", async () => {
     error: "invalid_request",
     message: expect.stringContaining("sandbox_id"),
   });
-  await agent.data("snapshots", { action: "delete", snapshot: "first" });
+  await agent.data("snapshots", { action: "remove", snapshot: "first" });
   expect((await agent.data("snapshots", { action: "list" })).snapshots).toEqual([]);
 });

@@ -130,6 +130,7 @@ test("an agent keeps files on one over MCP", async () => {
     expect.objectContaining({ name: "notes", mounted_by: [box.sandbox_id] }),
   );
   await box.data("close_sandbox");
+  // Another name for `remove`.
   await agent.data("volumes", { action: "delete", name: "notes" });
 });
 

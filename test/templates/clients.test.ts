@@ -58,7 +58,7 @@ test("an agent builds a template and starts from it over MCP", async () => {
   expect(built).toMatchObject({ state: "ready", log_tail: expect.stringContaining("\nmade\n") });
   expect(await agent.data("templates", { action: "wait", name: "mine" })).toEqual(built);
   expect(await (await agent.sandbox({ template: "mine", network: "none" })).sh("cat /made")).toBe("made\n");
-  expect((await agent.data("templates", { action: "delete", name: "mine" })).templates).toHaveLength(1);
+  expect((await agent.data("templates", { action: "remove", name: "mine" })).templates).toHaveLength(1);
 });
 
 test("the browser template builds on its first use, at no cost to the key, and Playwright drives Chromium", async () => {

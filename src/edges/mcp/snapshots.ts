@@ -10,7 +10,7 @@ export async function snapshots(caller: Caller, args: ToolArguments<"snapshots">
   const { action, sandbox_id, snapshot, files_only } = args;
   if (action === "list")
     return { data: { snapshots: (await gateway.snapshots.list(key, { sandbox_id, limit: LISTED })).snapshots } };
-  if (action === "delete") return gateway.snapshots.remove(key, needed(args, "snapshot"));
+  if (action === "remove") return gateway.snapshots.remove(key, needed(args, "snapshot"));
   const request = requestOf(caller);
   if (action === "take")
     return gateway.changeState(request, "snapshot", needed(args, "sandbox_id"), { name: snapshot, files_only });

@@ -29,7 +29,7 @@ export async function templates(caller: Caller, args: ToolArguments<"templates">
   const { action, name: _name, max_cost_cents, ...recipe } = args;
   if (action === "list") return { data: await gateway.templates.list(key) };
   const name = needed(args, "name");
-  if (action === "delete") return gateway.templates.remove(key, name);
+  if (action === "remove") return gateway.templates.remove(key, name);
   if (action === "build") {
     const params = { name, network: defaultNetwork(caller), ...recipe };
     const receipt = await gateway.templates.build(requestOf(caller, { max_cost_cents }), params);

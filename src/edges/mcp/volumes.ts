@@ -7,6 +7,6 @@ export async function volumes(caller: Caller, args: ToolArguments<"volumes">): P
   const { gateway, key } = caller;
   if (args.action === "list") return { data: await gateway.volumes.list(key, {}) };
   const name = needed(args, "name");
-  if (args.action === "delete") return gateway.volumes.remove(key, name);
+  if (args.action === "remove") return gateway.volumes.remove(key, name);
   return gateway.volumes.create(requestOf(caller), { name, size_mib: needed(args, "size_mib") });
 }
