@@ -21,7 +21,7 @@ function minutes(text: string): number {
 
 export function addEstimateCommand(program: Command): void {
   jsonFlag(program.command("estimate").description("rank providers by what a month's work would cost"))
-    .option("--vcpu <n>", "of one sandbox (default: 2)", decimal)
+    .option("--vcpus, --vcpu <n>", "of one sandbox (default: 2)", decimal)
     .option("--memory-gib <n>", "of one sandbox (default: 4)", decimal)
     .option("--disk-gib <n>", "of one sandbox (default: none)", decimal)
     .option("--gpu <name[:count]>", "such as H100 or A100-80GB:4")

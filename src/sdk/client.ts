@@ -159,8 +159,8 @@ export class Corral {
 
   /** The price of a purchase. Runs nothing and costs nothing. */
   async quote(purchase: Purchase): Promise<Quote> {
-    const { ok: _, ...quote } = await this.#post<wire.Quote>("quote", purchase);
-    return camelKeys(quote);
+    const { ok: _, routing, ...quote } = await this.#post<wire.Quote>("quote", purchase);
+    return { ...camelKeys(quote), ...(routing && { routing: camelKeys(routing) }) };
   }
 
   /** One page of this key's calls, refusals included. */

@@ -99,7 +99,7 @@ export interface ListSandboxesOptions extends ConnectOptions {
   limit?: number;
 }
 
-export interface UpdateOptions extends CallOptions, Partial<PreviewSettings> {
+export interface UpdateOptions extends RepeatOptions, Partial<PreviewSettings> {
   /** The session's new cap. Raising it resumes a session that was paused for budget. */
   maxCostCents?: number;
   /** The session's remaining lifetime, counted from now. */

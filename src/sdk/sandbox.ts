@@ -58,7 +58,7 @@ import type { ConnectionPage } from "./types/network.ts";
 import type { SandboxInfo, SnapshotInfo } from "./types/sandboxes.ts";
 import type { Routing } from "./types/server.ts";
 import { wireMounts } from "./volumes.ts";
-import { chargeOf, inlineFiles, processInfoOf } from "./wire.ts";
+import { chargeOf, inlineFiles, processInfoOf, sandboxInfoOf } from "./wire.ts";
 
 const PAGE_SIZE = 100;
 /** Closing twice is harmless, so it is retried; but briefly, since it is what a failing program does last. */
@@ -128,7 +128,7 @@ export class Sandbox implements AsyncDisposable {
     do {
       const query = { state, key, cursor, limit: Math.min(limit - found.length, PAGE_SIZE) };
       const page = await api.json<wire.SandboxList>("GET", "/sandboxes", { query, signal });
-      found.push(...page.sandboxes.map(camelKeys));
+      found.push(...page.sandboxes.map(sandboxInfoOf));
       cursor = page.next_cursor ?? undefined;
     } while (cursor !== undefined && found.length < limit);
     return found;
@@ -197,7 +197,7 @@ export class Sandbox implements AsyncDisposable {
   /** Its state, shape and cost so far. Works after it has ended, too. */
   async info(options: CallOptions = {}): Promise<SandboxInfo> {
     checkOptions("sandbox.info", options, ["signal"]);
-    return camelKeys(await this.#api.json<wire.SandboxInfo>("GET", this.#route, options));
+    return sandboxInfoOf(await this.#api.json<wire.SandboxInfo>("GET", this.#route, options));
   }
 
   /** Its cost so far, itemised. Works after it has ended, too. */
@@ -232,35 +232,35 @@ export class Sandbox implements AsyncDisposable {
       "network",
       "autoSleepMs",
       ...PREVIEW_SETTINGS,
-      "signal",
+      ...REPEAT_OPTIONS,
     ]);
     const { signal, ...fields } = options;
     const call = { json: snakeKeys(fields), signal };
-    return camelKeys((await this.#api.json<Receipt<wire.SandboxInfo>>("PATCH", this.#route, call)).data);
+    return sandboxInfoOf((await this.#api.json<Receipt<wire.SandboxInfo>>("PATCH", this.#route, call)).data);
   }
 
   /** Keeps its memory, processes and files. Its lifetime stands still, and it pays only for storage. */
   async pause(options: PauseOptions = {}): Promise<SandboxInfo> {
     checkOptions("sandbox.pause", options, ["retentionMs", "toDisk", ...REPEAT_OPTIONS]);
-    return camelKeys((await this.#post<wire.SandboxInfo>("pause", options)).data);
+    return sandboxInfoOf((await this.#post<wire.SandboxInfo>("pause", options)).data);
   }
 
   /** Like `pause`, but keeps only its files. */
   async stop(options: StopOptions = {}): Promise<SandboxInfo> {
     checkOptions("sandbox.stop", options, ["retentionMs", ...REPEAT_OPTIONS]);
-    return camelKeys((await this.#post<wire.SandboxInfo>("stop", options)).data);
+    return sandboxInfoOf((await this.#post<wire.SandboxInfo>("stop", options)).data);
   }
 
   /** Resumes it if it is paused, and starts it if it is stopped. */
   async resume(options: ResumeOptions = {}): Promise<SandboxInfo> {
     checkOptions("sandbox.resume", options, ["lifetimeMs", "maxCostCents", "restore", ...REPEAT_OPTIONS]);
-    return camelKeys((await this.#post<wire.SandboxInfo>("resume", options)).data);
+    return sandboxInfoOf((await this.#post<wire.SandboxInfo>("resume", options)).data);
   }
 
   /** Resets its system to the template's current image. The home is kept, and its processes end. */
   async updateImage(options: RepeatOptions = {}): Promise<SandboxInfo> {
     checkOptions("sandbox.updateImage", options, REPEAT_OPTIONS);
-    return camelKeys((await this.#post<wire.SandboxInfo>("update-image", options)).data);
+    return sandboxInfoOf((await this.#post<wire.SandboxInfo>("update-image", options)).data);
   }
 
   /** It goes on as it was. */
@@ -272,7 +272,7 @@ export class Sandbox implements AsyncDisposable {
   /** Replaces its files and memory with those of a snapshot, by id or name. */
   async rollback(snapshot: string, options: RollbackOptions = {}): Promise<SandboxInfo> {
     checkOptions("sandbox.rollback", options, ["filesOnly", ...REPEAT_OPTIONS]);
-    return camelKeys((await this.#post<wire.SandboxInfo>("rollback", { ...options, snapshot })).data);
+    return sandboxInfoOf((await this.#post<wire.SandboxInfo>("rollback", { ...options, snapshot })).data);
   }
 
   /** Copies it, running processes and all, into new sessions. `maxCostCents` caps each. */
@@ -302,7 +302,7 @@ export class Sandbox implements AsyncDisposable {
     const limitMs = Math.min(CLOSE_RETRY_MS, this.#api.reconnectMs);
     const receipt = await retrying(close, { limitMs, signal: options.signal });
     this.#closed = true;
-    return { ...camelKeys(receipt.data), ...chargeOf(receipt) };
+    return { ...sandboxInfoOf(receipt.data), ...chargeOf(receipt) };
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

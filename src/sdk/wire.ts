@@ -1,13 +1,16 @@
 /** Conversions between the API's shapes and the SDK's that take more than renaming keys. */
+
 import type * as commands from "../contract/commands.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { InlineFile } from "../contract/files.ts";
 import type { Receipt } from "../contract/purchase.ts";
+import type * as sandboxes from "../contract/sandboxes.ts";
 import { type Content, toBase64, toBytes } from "./bytes.ts";
 import { camelKeys } from "./casing.ts";
 import { checkOptions } from "./options.ts";
 import type { ProcessInfo } from "./types/guest.ts";
 import type { Charge } from "./types/money.ts";
+import type { SandboxInfo } from "./types/sandboxes.ts";
 
 export interface InputFile {
   path: string;
@@ -43,4 +46,8 @@ export function chargeOf(receipt: Receipt<unknown>): Charge {
 
 export function processInfoOf(info: commands.ProcessInfo): ProcessInfo {
   return { ...camelKeys(info), exit: info.exit && camelKeys(info.exit) };
+}
+
+export function sandboxInfoOf(info: sandboxes.SandboxInfo): SandboxInfo {
+  return { ...camelKeys(info), volumes: info.volumes.map((mount) => ({ ...mount, readOnly: mount.read_only })) };
 }

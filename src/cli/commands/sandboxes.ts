@@ -1,9 +1,14 @@
 import { snakeKeys } from "../../sdk/casing.ts";
-import { Corral, CorralError, hasCode, Sandbox, type SandboxInfo } from "../../sdk/node.ts";
+import { Corral, CorralError, hasCode, type Routing, Sandbox, type SandboxInfo } from "../../sdk/node.ts";
 import { type JsonFlag, previewSettingsOf, type SandboxFlags } from "../flags.ts";
 import { clip, note, print, printJson, printTable, shortTime } from "../output.ts";
 import { EXIT_FAILURE, Interrupts } from "../signals.ts";
 import { type Closed, createOptions, createSandbox, printReceipt } from "../temporary.ts";
+
+export function jsonOfSandbox({ volumes, routing, ...rest }: SandboxInfo & { routing?: Routing }) {
+  const mounts = volumes.map(({ name, path, readOnly }) => ({ name, path, read_only: readOnly }));
+  return snakeKeys({ ...rest, volumes: mounts, routing: routing && snakeKeys(routing) });
+}
 
 export function create(flags: SandboxFlags & JsonFlag): Promise<number> {
   const interrupts = new Interrupts();
@@ -11,7 +16,9 @@ export function create(flags: SandboxFlags & JsonFlag): Promise<number> {
     const sandbox = await createSandbox(createOptions(flags), interrupts);
     try {
       interrupts.signal.throwIfAborted();
-      await (flags.json ? printJson(snakeKeys({ ...(await sandbox.info()), ...sandbox.receipt })) : print(sandbox.id));
+      await (flags.json
+        ? printJson(jsonOfSandbox({ ...(await sandbox.info()), ...sandbox.receipt }))
+        : print(sandbox.id));
       return 0;
     } catch (error) {
       // Nobody has learnt its id.
@@ -44,7 +51,7 @@ export async function ls(
   const { key, limit } = flags;
   const client = new Corral({ owner: key !== undefined });
   const sandboxes = await Sandbox.list({ client, key, limit, state: flags.all ? "all" : "live" });
-  if (flags.json) await printJson({ sandboxes: sandboxes.map(snakeKeys) });
+  if (flags.json) await printJson({ sandboxes: sandboxes.map(jsonOfSandbox) });
   else if (flags.quiet) for (const { sandboxId } of sandboxes) await print(sandboxId);
   else await printTable([HEADINGS, ...sandboxes.map(row)]);
 }
@@ -59,7 +66,7 @@ export function connectToAny(id: string): Promise<Sandbox> {
 
 export function printSandbox(info: SandboxInfo, flags: JsonFlag): Promise<void> {
   if (info.saveFailure) note(`it stays frozen in memory. ${info.saveFailure}`);
-  return flags.json ? printJson(snakeKeys(info)) : printTable([HEADINGS, row(info)]);
+  return flags.json ? printJson(jsonOfSandbox(info)) : printTable([HEADINGS, row(info)]);
 }
 
 export async function update(id: string, flags: SandboxFlags & JsonFlag): Promise<void> {
@@ -81,7 +88,7 @@ export async function kill(ids: string[], flags: JsonFlag): Promise<number> {
       failures.push({ sandbox_id: id, ...error.toBody() });
     }
   }
-  if (flags.json) await printJson({ sandboxes: closed.map(snakeKeys), failures });
+  if (flags.json) await printJson({ sandboxes: closed.map(jsonOfSandbox), failures });
   else for (const sandbox of closed) printReceipt(sandbox);
   return failures.length === 0 ? 0 : EXIT_FAILURE;
 }

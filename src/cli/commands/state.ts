@@ -3,7 +3,7 @@ import { snakeKeys } from "../../sdk/casing.ts";
 import { Corral, hasCode } from "../../sdk/node.ts";
 import type { JsonFlag } from "../flags.ts";
 import { cents, note, print, printJson, printTable, shortTime } from "../output.ts";
-import { connectToAny, printSandbox } from "./sandboxes.ts";
+import { connectToAny, jsonOfSandbox, printSandbox } from "./sandboxes.ts";
 
 type Flags = JsonFlag & {
   retention?: number;
@@ -39,7 +39,7 @@ export const updateImage = async (id: string, flags: JsonFlag): Promise<void> =>
 export async function fork(id: string, { count, filesOnly, lifetime, maxCostCents, json }: Flags): Promise<void> {
   const children = await (await connectToAny(id)).fork({ count, filesOnly, lifetimeMs: lifetime, maxCostCents });
   if (!json) return print(children.map((child) => child.id).join("\n"));
-  return printJson({ sandboxes: (await Promise.all(children.map((child) => child.info()))).map(snakeKeys) });
+  return printJson({ sandboxes: (await Promise.all(children.map((child) => child.info()))).map(jsonOfSandbox) });
 }
 
 export async function snapshot(

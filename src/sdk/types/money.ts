@@ -1,5 +1,7 @@
 /** Prices, charges and the history. */
+
 import type { ErrorCode } from "../../contract/errors.ts";
+import type { Routing } from "./server.ts";
 
 /** What a call cost, and its entry in the history. */
 export interface Charge {
@@ -13,6 +15,9 @@ export interface Quote {
   /** The least `maxCostCents` that is accepted. */
   minimumCents: number;
   terms: string;
+  service: string;
+  /** On `auto`. */
+  routing?: Routing;
 }
 
 export interface HistoryEntry extends Charge {

@@ -38,7 +38,13 @@ export interface SandboxInfo extends PreviewSettings {
   gpu: string | null;
   network: Network;
   secrets: string[];
-  volumes: { name: string; path: string; read_only: boolean }[];
+  volumes: {
+    name: string;
+    path: string;
+    readOnly: boolean;
+    /** @deprecated Use `readOnly`. */
+    read_only: boolean;
+  }[];
   metadata: Record<string, string>;
   createdAt: string;
   /** The end of its lifetime; or, once it has been paused or stopped, of its retention. */

@@ -51,6 +51,8 @@ export interface Health {
   poolReady: number;
   /** Each preview is at this URL, with `PORT-ID.` before the host. */
   previewsUrl: string;
+  /** It is finishing the calls under way, and takes no new ones. */
+  isStopping?: true;
 }
 
 export interface SpaceItem {
