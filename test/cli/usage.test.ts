@@ -52,6 +52,7 @@ test.each([
   [["cp", "here", "there"], "ID:PATH"],
   [["shell"], "needs a terminal"],
   [["shell", "abc", "--memory-mib", "512"], "--memory-mib describes a new sandbox"],
+  [["shell", "abc", "--deny", "example.com"], "--deny describes a new sandbox"],
   [["run", "true"], "connection_failed"],
   [["list"], "connection_failed"],
   [["close", "abc"], "connection_failed"],

@@ -1,22 +1,12 @@
 import { isatty } from "node:tty";
+import { Command } from "commander";
 import { CorralError, Sandbox } from "../../sdk/node.ts";
-import type { CommandFlags, SandboxFlags } from "../flags.ts";
+import { type CommandFlags, type SandboxFlags, sandboxFlags } from "../flags.ts";
 import { attend, commandOf, commandOptions, exitCodeOf } from "../foreground.ts";
 import { Interrupts } from "../signals.ts";
 import { inTemporarySandbox, printReceipt } from "../temporary.ts";
 
 type ShellFlags = SandboxFlags & CommandFlags;
-
-const NEW_SANDBOX_FLAGS = [
-  "template",
-  "isolation",
-  "vcpus",
-  "memoryMib",
-  "diskMib",
-  "lifetime",
-  "network",
-  "metadata",
-] as const;
 
 const ourSize = () => ({ cols: process.stdout.columns || 80, rows: process.stdout.rows || 24 });
 
@@ -39,10 +29,12 @@ async function interact(sandbox: Sandbox, words: string[], flags: ShellFlags, in
 }
 
 export async function shell(id: string | undefined, words: string[], flags: ShellFlags): Promise<number> {
-  const misplaced = id === undefined ? undefined : NEW_SANDBOX_FLAGS.find((name) => flags[name] !== undefined);
-  if (misplaced) {
-    const flag = `--${misplaced.replace("Mib", "-mib")}`;
-    throw new CorralError("invalid_request", `${flag} describes a new sandbox. Leave out either it or the id.`);
+  const misplaced = sandboxFlags(new Command()).options.find((option) => option.attributeName() in flags);
+  if (id !== undefined && misplaced) {
+    throw new CorralError(
+      "invalid_request",
+      `${misplaced.long} describes a new sandbox. Leave out either it or the id.`,
+    );
   }
   if (!isatty(0)) {
     throw new CorralError(
