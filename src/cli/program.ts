@@ -156,7 +156,7 @@ export function buildProgram(invocation: Invocation): Command {
   addVolumeCommands(program);
 
   program.commandsGroup("Images:");
-  addTemplateCommands(program);
+  addTemplateCommands(program, exitWith);
   addImageCommands(program);
 
   program.commandsGroup("Network and secrets:");

@@ -4,7 +4,7 @@ import { keyFlag } from "./money-commands.ts";
 
 const templates = () => import("./commands/templates.ts");
 
-export function addTemplateCommands(program: Command): void {
+export function addTemplateCommands(program: Command, exitWith: (code: number) => void): void {
   const group = program.command("templates").description("build, list and remove templates");
   const add = (usage: string, description: string) => jsonFlag(group.command(usage).description(description));
   denyFlag(priceFlags(shapeFlags(add("build <name> [folder]", "build one from the folder's Dockerfile (default: .)"))))
@@ -22,7 +22,7 @@ export function addTemplateCommands(program: Command): void {
     .option("--timeout <time>", "for the whole build (default: 1h)", duration)
     .option("--no-cache", "run every step again")
     .option("--detach", "print the build's id and leave it running")
-    .action(async (name, folder, flags) => (await templates()).build(name, folder ?? ".", flags));
+    .action(async (name, folder, flags) => exitWith(await (await templates()).build(name, folder ?? ".", flags)));
   keyFlag(add("list", "list this key's templates, and the shipped ones"))
     .alias("ls")
     .action(async (flags) => (await templates()).list(flags));

@@ -54,7 +54,7 @@ async function report(build: BuildInfo, { json }: JsonFlag): Promise<void> {
   note(`${build.name} is ${build.state}; its build cost ${cents(build.costCents)}`);
 }
 
-export async function build(name: string, folder: string, flags: BuildFlags): Promise<void> {
+export async function build(name: string, folder: string, flags: BuildFlags): Promise<number> {
   const { json, file, buildArg, start, ready, readyTimeout, tag, secret, timeout, cache, detach, ...others } = flags;
   const { network: _allow, deny: _deny, ...same } = others;
   const options = {
@@ -65,10 +65,14 @@ export async function build(name: string, folder: string, flags: BuildFlags): Pr
   const { templates } = new Corral();
   if (detach) {
     const started = await templates.start(name, options);
-    return json ? printJson(snakeKeys(started)) : print(started.buildId);
+    await (json ? printJson(snakeKeys(started)) : print(started.buildId));
+    return 0;
   }
-  const { signal } = new Interrupts();
-  return report(await templates.build(name, { ...options, signal, onLog: printLogLine }), flags);
+  const interrupts = new Interrupts();
+  return interrupts.guard(async () => {
+    await report(await templates.build(name, { ...options, signal: interrupts.signal, onLog: printLogLine }), flags);
+    return 0;
+  });
 }
 
 function printTemplates(templates: TemplateInfo[], { json }: JsonFlag): Promise<void> {
