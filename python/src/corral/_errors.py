@@ -1,5 +1,8 @@
 import json
 
+# Failures that pass by themselves: a dropped connection, or a server that is restarting.
+PASSING = ("connection_failed", "sandbox_unavailable", "shutting_down", "database_unavailable")
+
 
 class CorralError(Exception):
     """The one error family. Match on `code`, which is stable; `message` says what to do next."""

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from threading import Thread
 
 from ._api import Api, Fields
-from ._errors import CorralError
+from ._errors import PASSING, CorralError
 from ._types import ExecResult, Json, Refusal, record
 
 OnText = Callable[[str], object]
@@ -67,8 +67,7 @@ def _follow(api: Api, process: str, sinks: dict[str, Sink]) -> Generator[Json, N
                     heard_at = time.monotonic()
             raise CorralError("connection_failed", "The output ended before the command did. Check the server.")
         except CorralError as error:
-            passing = ("connection_failed", "sandbox_unavailable", "shutting_down", "database_unavailable")
-            if error.code not in passing or time.monotonic() - heard_at > RECONNECT_S:
+            if error.code not in PASSING or time.monotonic() - heard_at > RECONNECT_S:
                 raise
         time.sleep(0.2)
 

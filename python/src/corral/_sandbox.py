@@ -8,7 +8,7 @@ from typing import Literal
 from ._api import Api, segment
 from ._client import Corral
 from ._code import OnResult, run_cell
-from ._errors import CorralError
+from ._errors import PASSING, CorralError
 from ._exec import DEFAULT_OUTPUT_BYTES, INLINE_BYTES, OnText, Sink, exec_in_one_request, exec_streamed
 from ._files import Files, GuestPath, inline_files, to_bytes
 from ._types import Charge, CodeResult, Cost, CostItem, ExecResult, Json, Network, SandboxInfo, SnapshotInfo, record
@@ -43,7 +43,7 @@ class Sandbox:
         service: str | None = None,
         needs: Sequence[str] | None = None,
         isolation: str | None = None,
-        vcpus: float | None = None,
+        vcpus: int | None = None,
         memory_mib: int | None = None,
         disk_mib: int | None = None,
         gpu: str | None = None,
@@ -208,7 +208,7 @@ class Sandbox:
                 receipt = self._api.json("DELETE", self._route)
                 break
             except CorralError as error:
-                if error.code != "connection_failed" or time.monotonic() > deadline:
+                if error.code not in PASSING or time.monotonic() > deadline:
                     raise
             time.sleep(0.2)
         self._is_closed = True

@@ -55,7 +55,7 @@ class SandboxInfo:
     """Why it is paused or has ended, such as `budget` or `expired`."""
     template: str
     isolation: str
-    vcpus: float
+    vcpus: int
     memory_mib: int
     disk_mib: int
     network: Network
