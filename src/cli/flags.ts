@@ -110,6 +110,9 @@ function mount(text: string, earlier: VolumeMount[] = []): VolumeMount[] {
 
 export const jsonFlag = (command: Command): Command => command.option("--json", "print JSON");
 
+export const keyFlag = (command: Command): Command =>
+  command.option("--key <name>", "another key's, or with '*' every key's; for the owner");
+
 export const userFlag = (command: Command): Command =>
   command.option("-u, --user <name>", "who does it in the sandbox (default: user)");
 

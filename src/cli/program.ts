@@ -4,8 +4,16 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Command, Option } from "commander";
 import { packageRoot } from "../sdk/node/package-root.ts";
-import { addClusterCommands } from "./cluster-commands.ts";
-import { addEstimateCommand } from "./estimate-command.ts";
+import { addClusterCommands } from "./definitions/cluster.ts";
+import { addEstimateCommand } from "./definitions/estimate.ts";
+import { addImageCommands } from "./definitions/images.ts";
+import { addInterpreterCommands } from "./definitions/interpreter.ts";
+import { addMoneyCommands } from "./definitions/money.ts";
+import { addOperationCommands } from "./definitions/operations.ts";
+import { addServiceCommands } from "./definitions/sandbox-services.ts";
+import { addStateCommands } from "./definitions/state.ts";
+import { addTemplateCommands } from "./definitions/templates.ts";
+import { addVolumeCommands } from "./definitions/volumes.ts";
 import {
   amount,
   autoSleepFlag,
@@ -15,6 +23,7 @@ import {
   duration,
   envFlag,
   jsonFlag,
+  keyFlag,
   previewFlags,
   priceFlags,
   repeated,
@@ -24,15 +33,7 @@ import {
   userFlag,
   wholeNumber,
 } from "./flags.ts";
-import { addImageCommands } from "./image-commands.ts";
-import { addInterpreterCommands } from "./interpreter-commands.ts";
 import { addInstallCommands } from "./mcp-install/commands.ts";
-import { addMoneyCommands, keyFlag } from "./money-commands.ts";
-import { addOperationCommands } from "./operation-commands.ts";
-import { addServiceCommands } from "./service-commands.ts";
-import { addStateCommands } from "./state-commands.ts";
-import { addTemplateCommands } from "./template-commands.ts";
-import { addVolumeCommands } from "./volume-commands.ts";
 
 export interface Invocation {
   exitCode: number;

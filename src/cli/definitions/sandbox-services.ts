@@ -1,8 +1,8 @@
 /** The commands on the services inside a sandbox, and their flags. */
 import { type Command, Option } from "commander";
-import { duration, envFlag, jsonFlag, priceFlags, userFlag } from "./flags.ts";
+import { duration, envFlag, jsonFlag, priceFlags, userFlag } from "../flags.ts";
 
-const services = () => import("./commands/sandbox-services.ts");
+const services = () => import("../commands/sandbox-services.ts");
 
 export function addServiceCommands(program: Command): void {
   const service = program.command("service").description("keep programs running in a sandbox");

@@ -1,10 +1,9 @@
 /** The commands on a sandbox's state, and their flags. */
 import type { Command } from "commander";
-import { amount, duration, jsonFlag, wholeNumber } from "./flags.ts";
-import { keyFlag } from "./money-commands.ts";
+import { amount, duration, jsonFlag, keyFlag, wholeNumber } from "../flags.ts";
 
-const state = () => import("./commands/state.ts");
-const backups = () => import("./commands/backups.ts");
+const state = () => import("../commands/state.ts");
+const backups = () => import("../commands/backups.ts");
 
 const retentionFlag = (command: Command) =>
   command.option("--retention <time>", "keep it this long (default: 7d)", duration);

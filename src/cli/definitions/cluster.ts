@@ -1,8 +1,8 @@
 /** The commands for a cluster, and their flags. */
 import type { Command } from "commander";
-import { jsonFlag } from "./flags.ts";
+import { jsonFlag } from "../flags.ts";
 
-const actions = () => import("./commands/cluster.ts");
+const actions = () => import("../commands/cluster.ts");
 
 export function addClusterCommands(program: Command, exitWith: (code: number) => void): void {
   program

@@ -1,16 +1,15 @@
 /** The commands for running an installation, and their flags. */
 import { Argument, type Command } from "commander";
-import { jsonFlag } from "./flags.ts";
-import { keyFlag } from "./money-commands.ts";
+import { jsonFlag, keyFlag } from "../flags.ts";
 
-const installation = () => import("./commands/installation.ts");
-const completion = () => import("./commands/completion.ts");
+const installation = () => import("../commands/installation.ts");
+const completion = () => import("../commands/completion.ts");
 
 export function addOperationCommands(program: Command, exitWith: (code: number) => void): void {
   keyFlag(jsonFlag(program.command("events [id]").description("follow what happens to sandboxes, or to one")))
     .option("--cursor <cursor>", "start after this event; 0 is the oldest that is kept (default: now)")
     .option("--no-follow", "stop at the newest event, having started by default at the oldest")
-    .action(async (id, flags) => (await import("./commands/events.ts")).events(id, flags));
+    .action(async (id, flags) => (await import("../commands/events.ts")).events(id, flags));
   jsonFlag(program.command("backup <file>").description("write the whole installation to a file, while it runs"))
     .option("--no-assets", "leave out base images and shipped templates; it then restores only where they are")
     .action(async (file, flags) => exitWith(await (await installation()).backup(file, flags)));

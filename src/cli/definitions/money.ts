@@ -1,9 +1,9 @@
 /** The commands on keys and spending, and their flags. */
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { amount, commaList, denyFlag, duration, jsonFlag, NONE, pair, wholeNumber } from "./flags.ts";
+import { amount, commaList, denyFlag, duration, jsonFlag, keyFlag, NONE, pair, wholeNumber } from "../flags.ts";
 
-const billing = () => import("./commands/billing.ts");
-const keys = () => import("./commands/keys.ts");
+const billing = () => import("../commands/billing.ts");
+const keys = () => import("../commands/keys.ts");
 
 const isNone = (text: string) => text.trim().toLowerCase() === NONE;
 const orNone =
@@ -54,8 +54,6 @@ const policyFlags = (command: Command): Command =>
 const asVariablesFlag = (command: Command): Command => command.option("--env", "print it as shell variables");
 const csvFlag = (command: Command): Command =>
   jsonFlag(command).addOption(new Option("--csv", "print CSV").conflicts("json"));
-export const keyFlag = (command: Command): Command =>
-  command.option("--key <name>", "another key's, or with '*' every key's; for the owner");
 
 function addKeyCommands(group: Command): void {
   const add = (usage: string, description: string) => group.command(usage).description(description);
@@ -80,7 +78,7 @@ function addKeyCommands(group: Command): void {
 }
 
 function addPaymentCommands(add: (usage: string, description: string) => Command): void {
-  const payments = () => import("./commands/payments.ts");
+  const payments = () => import("../commands/payments.ts");
   jsonFlag(keyFlag(add("payments", "list payments in and out over x402 and MPP")))
     .addOption(
       new Option("--state <state>", "only these").choices([
@@ -115,7 +113,7 @@ export function addMoneyCommands(program: Command, exitWith: (code: number) => v
   jsonFlag(add("account", "show this key's spending and policy")).action(async (flags) =>
     (await keys()).account(flags),
   );
-  const services = () => import("./commands/services.ts");
+  const services = () => import("../commands/services.ts");
   const group = jsonFlag(add("services", "list the services, with their prices and abilities"));
   group.enablePositionalOptions().action(async (flags) => (await services()).list(flags));
   jsonFlag(group.command("connect <name>").description("store a hosted provider's token, from stdin or a prompt"))

@@ -1,8 +1,8 @@
 /** The code interpreter's commands, and their flags. */
 import type { Command } from "commander";
-import { duration, envFlag, jsonFlag, priceFlags } from "./flags.ts";
+import { duration, envFlag, jsonFlag, priceFlags } from "../flags.ts";
 
-const interpreter = () => import("./commands/interpreter.ts");
+const interpreter = () => import("../commands/interpreter.ts");
 const languageFlag = (command: Command) =>
   command.option("-l, --language <name>", "python (default), javascript, typescript, bash or an installed kernel");
 

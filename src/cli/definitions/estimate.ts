@@ -1,6 +1,6 @@
 /** `corral estimate` and its flags. */
 import { type Command, InvalidArgumentError } from "commander";
-import { commaList, duration, jsonFlag, wholeNumber } from "./flags.ts";
+import { commaList, duration, jsonFlag, wholeNumber } from "../flags.ts";
 
 function decimal(text: string): number {
   if (/^(\d+|\d*\.\d+)$/.test(text.trim())) return Number(text);
@@ -36,5 +36,5 @@ export function addEstimateCommand(program: Command): void {
     .option("--month <yyyy-mm>", "of the history (default: the last 30 days)")
     .option("--key <name>", "only this key's history; for the owner")
     .option("--explain", "add each provider's notes")
-    .action(async (flags) => (await import("./commands/estimate.ts")).estimate(flags));
+    .action(async (flags) => (await import("../commands/estimate.ts")).estimate(flags));
 }

@@ -1,9 +1,8 @@
 /** The commands on volumes, and their flags. */
 import type { Command } from "commander";
-import { jsonFlag, wholeNumber } from "./flags.ts";
-import { keyFlag } from "./money-commands.ts";
+import { jsonFlag, keyFlag, wholeNumber } from "../flags.ts";
 
-const volumes = () => import("./commands/volumes.ts");
+const volumes = () => import("../commands/volumes.ts");
 
 export function addVolumeCommands(program: Command): void {
   const group = program.command("volumes").description("keep files on disks that outlive sandboxes");

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { jsonFlag } from "./flags.ts";
+import { jsonFlag } from "../flags.ts";
 
-const images = () => import("./commands/images.ts");
+const images = () => import("../commands/images.ts");
 
 export function addImageCommands(program: Command): void {
   const group = program.command("images").description("pull, load, list and remove OCI images");

@@ -1,8 +1,7 @@
 import type { Command } from "commander";
-import { commaList, denyFlag, duration, jsonFlag, priceFlags, shapeFlags, variable } from "./flags.ts";
-import { keyFlag } from "./money-commands.ts";
+import { commaList, denyFlag, duration, jsonFlag, keyFlag, priceFlags, shapeFlags, variable } from "../flags.ts";
 
-const templates = () => import("./commands/templates.ts");
+const templates = () => import("../commands/templates.ts");
 
 export function addTemplateCommands(program: Command, exitWith: (code: number) => void): void {
   const group = program.command("templates").description("build, list and remove templates");
