@@ -3,6 +3,13 @@ import { once } from "node:events";
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import { CorralError } from "../contract/errors.ts";
 
+/** A guest's bytes must never be rendered on our origin, nor kept by a cache. */
+export const NEVER_RENDERED = {
+  "x-content-type-options": "nosniff",
+  "content-security-policy": "sandbox; default-src 'none'",
+  "cache-control": "no-store",
+};
+
 /** Waits for a slow reader. */
 export async function write(outgoing: ServerResponse, data: Uint8Array | string, signal: AbortSignal): Promise<void> {
   if (!signal.aborted && outgoing.write(data)) return;

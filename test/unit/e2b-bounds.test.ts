@@ -4,7 +4,7 @@ import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { namesIn } from "../../src/edges/e2b/envd/entries.ts";
 import { FileMetadata } from "../../src/edges/e2b/envd/file-metadata.ts";
-import { watchCaller } from "../../src/edges/e2b/http.ts";
+import { watchCaller } from "../../src/edges/requests.ts";
 import { Tokens } from "../../src/gateway/tokens.ts";
 import { Turns } from "../../src/sandboxes/turns.ts";
 

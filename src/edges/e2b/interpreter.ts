@@ -16,21 +16,18 @@ import {
 } from "../../contract/interpreter.ts";
 import { LIMITS } from "../../contract/limits.ts";
 import type { Gateway } from "../../gateway/gateway.ts";
-import { write } from "../streaming.ts";
+import { watchCaller } from "../requests.ts";
+import { NEVER_RENDERED, write } from "../streaming.ts";
 import { SANDBOX_HEADER } from "./claims.ts";
 import { isGone, messageFor } from "./envd/visit.ts";
 import { errorReply, NotServed, parse, statusOf } from "./errors.ts";
-import { type E2bHost, type Env, watchCaller } from "./http.ts";
+import type { E2bHost, Env } from "./http.ts";
 
 /** A client's time limit starts with the headers. An error before then still gets its own status. */
 const HEADERS_DELAY_MS = 200;
 /** Until a cell has run there, the sandbox may turn out to have no interpreter, which takes a look at its files. */
 const FIRST_HEADERS_DELAY_MS = 3000;
 const KEEPALIVE_MS = 5000;
-const NEVER_RENDERED = {
-  "x-content-type-options": "nosniff",
-  "content-security-policy": "sandbox; default-src 'none'",
-};
 
 const ExecuteRequest = z
   .strictObject({

@@ -1,4 +1,5 @@
 /** MCP over Streamable HTTP. It keeps no session, so a client notices nothing of a restart. */
+
 import { randomUUID } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import type { HttpBindings } from "@hono/node-server";
@@ -6,6 +7,7 @@ import { createMcpHandler, isInitializeRequest, PARSE_ERROR } from "@modelcontex
 import { type CorralError, ERROR_STATUS } from "../../contract/errors.ts";
 import { MCP_PATH } from "../../contract/mcp.ts";
 import type { Gateway } from "../../gateway/gateway.ts";
+import { bearerOf, watchCaller } from "../requests.ts";
 import { Cancellations } from "./cancellations.ts";
 import { requireTrustedCaller } from "./origins.ts";
 import { toolServer } from "./server.ts";
@@ -40,10 +42,9 @@ export function mcpEdge(gateway: Gateway, host: McpHost): (bindings: HttpBinding
   const cancellations = new Cancellations(gateway.relay);
 
   async function serve({ incoming, outgoing }: HttpBindings): Promise<Response> {
-    const leaving = new AbortController();
-    outgoing.once("close", () => outgoing.writableFinished || leaving.abort());
+    const leaving = watchCaller(outgoing);
     requireTrustedCaller(incoming.headers, host.listensOn(incoming));
-    const key = await gateway.authenticate(/^Bearer\s+(\S+)\s*$/i.exec(incoming.headers.authorization ?? "")?.[1]);
+    const key = await gateway.authenticate(bearerOf(incoming));
     const message = incoming.method === "POST" ? await host.readJson(incoming) : undefined;
     outgoing.once("close", cancellations.notice(`${key.id} ${incoming.headers[SESSION_HEADER]}`, message, leaving));
 

@@ -12,6 +12,7 @@ import { PaymentError } from "../../contract/payments.ts";
 import type { Health } from "../../contract/purchase.ts";
 import { noteRequest } from "../../contract/telemetry.ts";
 import type { Gateway } from "../../gateway/gateway.ts";
+import { bearerOf, watchCaller } from "../requests.ts";
 import { accountRoutes } from "./account-routes.ts";
 import { backupRoutes } from "./backup-routes.ts";
 import { readBytes, readJson } from "./bodies.ts";
@@ -75,11 +76,9 @@ function setPaymentHeaders(c: Context<Env>, headers: Record<string, string>): vo
 async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: Host): Promise<Response> {
   const { incoming, outgoing } = c.env;
   noteRequest({ route: API_PREFIX + route.path });
-  const leaving = new AbortController();
-  const { signal } = leaving;
-  outgoing.once("close", () => outgoing.writableFinished || leaving.abort());
+  const { signal } = watchCaller(outgoing);
 
-  const secret = /^Bearer\s+(\S+)\s*$/i.exec(incoming.headers.authorization ?? "")?.[1];
+  const secret = bearerOf(incoming);
   const token = secret?.startsWith(TOKEN_PREFIX) ? secret : undefined;
   if (token) host.requireOwnPage(incoming.headers);
   const identify = async () =>

@@ -1,28 +1,22 @@
 /** Reading request bodies, within bounds. */
+
 import type { IncomingMessage } from "node:http";
 import { CorralError, messageOf } from "../../contract/errors.ts";
 import { LIMITS } from "../../contract/limits.ts";
 import { MIB } from "../../contract/units.ts";
+import { bodyOf } from "../requests.ts";
 
 const MAX_DEPTH = 16;
 const MAX_VALUES = 50_000;
 // It also drops a byte order mark.
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
-/** Stopping early leaves the connection open, so that the error can still be sent on it. */
 export async function* readBytes(incoming: IncomingMessage): AsyncGenerator<Buffer> {
   const coding = incoming.headers["content-encoding"];
   if (coding && coding !== "identity") {
     throw new CorralError("unsupported", "Request bodies cannot be compressed. Send it without Content-Encoding.");
   }
-  try {
-    // Not `yield*`: a reader's failure would reach the request and destroy it, and its connection would hang.
-    for await (const piece of incoming.iterator({ destroyOnReturn: false })) yield piece;
-  } catch (cause) {
-    throw new CorralError("upload_incomplete", "The connection closed before the body was whole. Send it again.", {
-      cause,
-    });
-  }
+  yield* bodyOf(incoming);
 }
 
 /** Validation takes time and memory for each value, so their number is checked first. */

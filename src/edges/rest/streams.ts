@@ -2,16 +2,10 @@
 import type { ServerResponse } from "node:http";
 import type { CorralError } from "../../contract/errors.ts";
 import { PING_INTERVAL_MS } from "../../contract/limits.ts";
-import { send, write } from "../streaming.ts";
+import { NEVER_RENDERED, send, write } from "../streaming.ts";
 
 export const NDJSON = "application/x-ndjson";
 
-/** A guest's bytes must never be rendered on our origin. */
-const NEVER_RENDERED = {
-  "x-content-type-options": "nosniff",
-  "content-security-policy": "sandbox; default-src 'none'",
-  "cache-control": "no-store",
-};
 /** A quiet stream is answered after this long. An error before then still gets its own HTTP status. */
 const HEADERS_DELAY_MS = 200;
 

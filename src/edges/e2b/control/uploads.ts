@@ -4,8 +4,9 @@ import { CorralError } from "../../../contract/errors.ts";
 import { contextId } from "../../../contract/templates.ts";
 import { HOUR_MS } from "../../../contract/units.ts";
 import type { Gateway } from "../../../gateway/gateway.ts";
+import { bodyOf } from "../../requests.ts";
 import { parse } from "../errors.ts";
-import { bodyOf, type Env } from "../http.ts";
+import type { Env } from "../http.ts";
 import type { Call } from "./route.ts";
 
 const PATH = "/templates/uploads";

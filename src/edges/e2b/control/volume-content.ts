@@ -5,10 +5,11 @@ import { z } from "zod";
 import { guestPath } from "../../../contract/fields.ts";
 import { type FileEntry, fileMode } from "../../../contract/files.ts";
 import type { Gateway } from "../../../gateway/gateway.ts";
+import { bodyOf, watchCaller } from "../../requests.ts";
 import { send } from "../../streaming.ts";
 import { headersFor } from "../envd/download.ts";
 import { errorReply, parse } from "../errors.ts";
-import { bodyOf, type E2bHost, type Env, watchCaller } from "../http.ts";
+import type { E2bHost, Env } from "../http.ts";
 import { wholeNumber } from "./route.ts";
 import { subjectOfVolume } from "./volume-routes.ts";
 

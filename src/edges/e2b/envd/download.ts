@@ -5,12 +5,11 @@ import { createGzip } from "node:zlib";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { CorralError } from "../../../contract/errors.ts";
 import { guestPath } from "../../../contract/fields.ts";
-import { send } from "../../streaming.ts";
+import { NEVER_RENDERED, send } from "../../streaming.ts";
 import { parse } from "../errors.ts";
 import { headerOf } from "../http.ts";
 import { inSandbox, type Visit } from "./visit.ts";
 
-/** A guest's bytes must never be rendered on our origin. */
 export function headersFor(path: string): Record<string, string> {
   const name = Buffer.from(posix.basename(path))
     .toString("hex")
@@ -21,9 +20,7 @@ export function headersFor(path: string): Record<string, string> {
   return {
     "content-type": "application/octet-stream",
     "content-disposition": `attachment; filename*=UTF-8''${name}`,
-    "x-content-type-options": "nosniff",
-    "content-security-policy": "sandbox; default-src 'none'",
-    "cache-control": "no-store",
+    ...NEVER_RENDERED,
     "accept-ranges": "bytes",
   };
 }

@@ -4,9 +4,10 @@ import type { HttpBindings } from "@hono/node-server";
 import type { z } from "zod";
 import { CorralError, ERROR_STATUS, type ErrorCode } from "../../../contract/errors.ts";
 import type { Gateway } from "../../../gateway/gateway.ts";
+import { bodyOf, watchCaller } from "../../requests.ts";
 import { write } from "../../streaming.ts";
 import { parse } from "../errors.ts";
-import { bodyOf, type E2bHost, headerOf, watchCaller } from "../http.ts";
+import { type E2bHost, headerOf } from "../http.ts";
 import { END_OF_STREAM, envelope, openEnvelopes } from "./envelopes.ts";
 import { isGone, messageFor, type Visit } from "./visit.ts";
 
