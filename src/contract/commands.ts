@@ -19,7 +19,7 @@ const commandFields = {
   timeout_ms: z
     .int()
     .min(1)
-    .max(2 ** 31 - 60_000)
+    .max(LIMITS.timeoutMs)
     .optional()
     .describe("Ends the command and all that it started. By default only the sandbox's lifetime limits it."),
 };

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { ERROR_STATUS, type ErrorCode } from "./errors.ts";
 import { LIMITS } from "./limits.ts";
 import { toCents, toMicros } from "./units.ts";
 
@@ -35,14 +36,17 @@ export const cents = z
   .refine((value) => toCents(toMicros(value)) === value, "must have at most four decimals");
 
 export const sandboxId = z.string().regex(/^[a-z0-9]{1,64}$/, "must be a sandbox id as create returned it");
-export const snapshotRef = z
+/** What a snapshot, a key, a volume or a service in a sandbox may be called. */
+export const plainName = z
   .string()
   .trim()
   .toLowerCase()
   .regex(/^[a-z0-9][\w.-]{0,63}$/, "must be up to 64 letters, digits, dots, dashes and underscores");
+export const snapshotRef = plainName;
 export const processId = z.string().regex(/^[0-9a-f]{12}$/, "must be a process id as it was returned");
 export const intent = plainText(1000).describe("Why the call is made. Shown in the history; no effect on price.");
 export const idempotencyKey = z.string().regex(/^[ -~]{1,255}$/, "must be 1 to 255 ASCII characters");
+export const errorCode = z.enum(Object.keys(ERROR_STATUS) as [ErrorCode, ...ErrorCode[]]);
 export const timestamp = z.string().meta({ format: "date-time" });
 export const encoding = z.enum(["utf8", "base64"]);
 

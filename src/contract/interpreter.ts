@@ -37,7 +37,7 @@ export const CodeParams = z
     timeout_ms: z
       .int()
       .min(1)
-      .max(2 ** 31 - 60_000)
+      .max(LIMITS.timeoutMs)
       .optional()
       .describe("Interrupts the cell, and keeps its context. It counts any wait for earlier cells."),
     max_output_bytes: z.int().min(0).max(LIMITS.outputBytes).optional().describe("Per stream; 1 MiB by default."),

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { cents, timestamp } from "./fields.ts";
+import { cents, plainName, timestamp } from "./fields.ts";
 import { Network } from "./network.ts";
 import { Isolation } from "./sandboxes.ts";
 import { secretName } from "./secrets.ts";
@@ -7,11 +7,7 @@ import { secretName } from "./secrets.ts";
 /** In a list of categories, services or secrets: every one, present and future. */
 export const EVERY = "*";
 
-export const keyName = z
-  .string()
-  .trim()
-  .toLowerCase()
-  .regex(/^[a-z0-9][\w.-]{0,63}$/, "must be up to 64 letters, digits, dots, dashes and underscores");
+export const keyName = plainName;
 
 const names = z.array(z.union([z.literal(EVERY), keyName])).max(100);
 const quota = z.int().min(0).nullable();

@@ -21,6 +21,8 @@ export const LIMITS = {
   commandBytes: MIB,
   /** For what an edge keeps with a command. It must fit one frame of the link. */
   noteBytes: 192 * KIB,
+  /** Of a command or a cell: what a timer can count, less a margin. */
+  timeoutMs: 2 ** 31 - 60_000,
   pathBytes: 4095,
   inlineFiles: 1000,
   listEntries: 100_000,

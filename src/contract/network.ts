@@ -2,7 +2,8 @@ import { z } from "zod";
 import { timestamp } from "./fields.ts";
 import { parseRule, type Rule, RuleError } from "./rules.ts";
 
-export const PRESETS = ["npm", "pypi", "apt", "github"] as const;
+export const REGISTRY_PRESETS = ["npm", "pypi", "apt"] as const;
+export const PRESETS = [...REGISTRY_PRESETS, "github"] as const;
 export type Preset = (typeof PRESETS)[number];
 export const isPreset = (text: string): text is Preset => PRESETS.some((preset) => preset === text);
 

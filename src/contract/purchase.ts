@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { ERROR_STATUS, type ErrorCode } from "./errors.ts";
-import { cents, purchaseFields, timestamp } from "./fields.ts";
+import { cents, errorCode, purchaseFields, timestamp } from "./fields.ts";
 import { Routing, serviceRef } from "./hosted.ts";
 import { PaymentReceipt } from "./payments.ts";
 
@@ -63,8 +62,6 @@ export const Quote = z
   })
   .meta({ id: "Quote" });
 export type Quote = z.infer<typeof Quote>;
-
-const errorCode = z.enum(Object.keys(ERROR_STATUS) as [ErrorCode, ...ErrorCode[]]);
 
 export const ErrorReply = z
   .object({

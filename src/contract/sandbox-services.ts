@@ -1,13 +1,13 @@
 /** Background programs that are kept running in a sandbox. Not the services that sell sandboxes. */
 import { z } from "zod";
 import { Command, ExitStatus, StartParams } from "./commands.ts";
-import { processId, snapshotRef } from "./fields.ts";
+import { plainName, processId } from "./fields.ts";
 import { HOUR_MS } from "./units.ts";
 
 export const MAX_SANDBOX_SERVICES = 32;
 export const HEALTH_DEFAULTS = { intervalMs: 10_000, graceMs: 30_000 };
 
-export const serviceName = snapshotRef;
+export const serviceName = plainName;
 
 export const Restart = z.enum(["always", "on_failure", "never"]);
 export type Restart = z.infer<typeof Restart>;

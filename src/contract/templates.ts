@@ -1,8 +1,7 @@
 /** Templates, and the builds that make them. */
 import { z } from "zod";
 import { Command } from "./commands.ts";
-import { ERROR_STATUS, type ErrorCode } from "./errors.ts";
-import { cents, guestPath, plainText, timestamp, userName, variables } from "./fields.ts";
+import { cents, errorCode, guestPath, plainText, timestamp, userName, variables } from "./fields.ts";
 import { fileMode, InlineFiles } from "./files.ts";
 import { imageName, imageSecret, type Login } from "./images.ts";
 import { Network } from "./network.ts";
@@ -105,7 +104,7 @@ export const BuildInfo = z
     name: z.string(),
     key_name: z.string(),
     state: z.enum(["building", "ready", "failed"]),
-    error: z.enum(Object.keys(ERROR_STATUS) as [ErrorCode, ...ErrorCode[]]).nullable(),
+    error: errorCode.nullable(),
     message: z.string().nullable().describe("Why it failed."),
     step: z.int().describe("The one that it is on, or ended on, counted from 1."),
     cost_cents: cents.describe("For the sandboxes that it has finished with."),

@@ -1,8 +1,8 @@
 /** Disks that outlive sandboxes. */
 import { z } from "zod";
-import { cents, sandboxId, snapshotRef, timestamp } from "./fields.ts";
+import { cents, plainName, sandboxId, timestamp } from "./fields.ts";
 
-export const volumeName = snapshotRef;
+export const volumeName = plainName;
 
 const SYSTEM_PATH = /^\/((proc|sys|dev|tmp|etc|usr|bin|sbin|lib|lib64|\.corral)(\/|$)|home(\/user)?$)/;
 

@@ -1,6 +1,8 @@
 /** One key for each client. A key is reused wherever it can be, so that installing again resets no spending. */
+
 import { CorralError, hasCode } from "../../contract/errors.ts";
 import { NEW_KEY_POLICY } from "../../contract/keys.ts";
+import { REGISTRY_PRESETS } from "../../contract/network.ts";
 import { camelKeys } from "../../sdk/casing.ts";
 import { type Account, Corral } from "../../sdk/node.ts";
 import { type Client, knownClients } from "./clients.ts";
@@ -8,7 +10,6 @@ import type { ServerAddress } from "./entry.ts";
 import { DEFAULT_MONTHLY_LIMIT_CENTS } from "./flags.ts";
 import { ownerClient } from "./server.ts";
 
-const REGISTRY_PRESETS = ["npm", "pypi", "apt"];
 const DEAD_KEY_CODES = ["unauthorized", "key_revoked", "key_expired"] as const;
 
 /** What is known of a client's key: its secret from the entry, and its name from the receipt. */
@@ -105,7 +106,7 @@ export class ClientKeys {
     const name = clues.name ?? freeName(client, keys);
     const policy = {
       monthlyLimitCents: limitCents ?? DEFAULT_MONTHLY_LIMIT_CENTS,
-      network: { allow: REGISTRY_PRESETS },
+      network: { allow: [...REGISTRY_PRESETS] },
     };
     const state = keys.find(({ keyName }) => keyName === name)?.state;
     if (state === undefined) return this.#keys.create(name, policy);

@@ -3,21 +3,20 @@ import { AUTO, LOCAL } from "../../contract/hosted.ts";
 import type { CodeResult } from "../../contract/interpreter.ts";
 import type { Outcome } from "../../contract/mcp.ts";
 import { CommandArguments, type ToolArguments, USUAL_OUTPUT_BYTES } from "../../contract/mcp-tools.ts";
-import type { Network } from "../../contract/network.ts";
+import { type Network, REGISTRY_PRESETS } from "../../contract/network.ts";
 import type { Receipt, RunRequest } from "../../contract/purchase.ts";
 import { type Caller, requestOf } from "./caller.ts";
 import { runCommand } from "./commands.ts";
 import { excerptOf } from "./excerpt.ts";
 import { forModel } from "./interpreter.ts";
 
-const REGISTRIES = ["npm", "pypi", "apt"];
 const SELLER_REPLY_BYTES = 4 * USUAL_OUTPUT_BYTES;
 const CREATES = ["create_session", "sandbox-create"];
 const COMMANDS = ["session", "sandbox-exec"];
 
 /** An agent's first act is nearly always to install something. Only this machine has the presets for that. */
 export function defaultNetwork({ gateway, key }: Caller): Network {
-  const allow = REGISTRIES.filter((preset) => gateway.allowsNetwork(key, { allow: [preset] }));
+  const allow = REGISTRY_PRESETS.filter((preset) => gateway.allowsNetwork(key, { allow: [preset] }));
   return allow.length > 0 ? { allow } : "none";
 }
 

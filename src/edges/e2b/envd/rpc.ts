@@ -1,8 +1,10 @@
 /** Connect's protocol, in JSON, which is all that E2B's clients speak. */
+
 import type { IncomingMessage } from "node:http";
 import type { HttpBindings } from "@hono/node-server";
 import type { z } from "zod";
 import { CorralError, ERROR_STATUS, type ErrorCode } from "../../../contract/errors.ts";
+import { LIMITS } from "../../../contract/limits.ts";
 import type { Gateway } from "../../../gateway/gateway.ts";
 import { bodyOf, watchCaller } from "../../requests.ts";
 import { write } from "../../streaming.ts";
@@ -30,8 +32,6 @@ const BY_STATUS: Record<number, RpcCode> = {
 };
 
 const USUAL_KEEPALIVE_S = 90;
-/** What a timer can count, and a command's timeout be. */
-const MAX_TIMEOUT_MS = 2 ** 31 - 60_000;
 
 /** For what has no code of Corral's. */
 export class RpcError extends CorralError {
@@ -86,7 +86,7 @@ function numberIn(incoming: IncomingMessage, header: string): number | undefined
 
 export function timeoutOf(incoming: IncomingMessage): number | undefined {
   const timeoutMs = numberIn(incoming, "connect-timeout-ms");
-  return timeoutMs && timeoutMs <= MAX_TIMEOUT_MS ? timeoutMs : undefined;
+  return timeoutMs && timeoutMs <= LIMITS.timeoutMs ? timeoutMs : undefined;
 }
 
 type Exchange = HttpBindings & { gateway: Gateway; host: E2bHost };
