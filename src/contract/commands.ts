@@ -92,7 +92,7 @@ export const SignalRequest = z.strictObject({
 });
 export type SignalRequest = z.infer<typeof SignalRequest>;
 
-export const streamName = z.enum(["stdout", "stderr"]);
+const streamName = z.enum(["stdout", "stderr"]);
 export type StreamName = z.infer<typeof streamName>;
 
 export const OutputEvent = z
