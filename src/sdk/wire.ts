@@ -1,5 +1,4 @@
 /** Conversions between the API's shapes and the SDK's that take more than renaming keys. */
-
 import type * as commands from "../contract/commands.ts";
 import { CorralError } from "../contract/errors.ts";
 import type { InlineFile } from "../contract/files.ts";

@@ -334,7 +334,8 @@ test("a server that goes away is reported, and the page carries on when it is ba
   await page.waitForResponse((response) => response.status() === 503);
   await server.signal("SIGTERM");
   await page.waitForEvent("requestfailed");
-  expect(await alerts.allInnerTexts()).toEqual([expect.stringContaining("The server does not answer")]);
+  await shows(alerts, "The server does not answer");
+  expect(await alerts.count()).toBeLessThanOrEqual(1);
   // This page has no timer of its own.
   await Promise.all([
     page.waitForEvent("requestfailed", (call) => call.url().endsWith("/estimate")),

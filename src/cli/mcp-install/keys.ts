@@ -1,5 +1,4 @@
 /** One key for each client. A key is reused wherever it can be, so that installing again resets no spending. */
-
 import { CorralError, hasCode } from "../../contract/errors.ts";
 import { NEW_KEY_POLICY } from "../../contract/keys.ts";
 import { REGISTRY_PRESETS } from "../../contract/network.ts";

@@ -1,5 +1,4 @@
 /** MCP over Streamable HTTP. It keeps no session, so a client notices nothing of a restart. */
-
 import { randomUUID } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import type { HttpBindings } from "@hono/node-server";

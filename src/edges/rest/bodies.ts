@@ -1,5 +1,4 @@
 /** Reading request bodies, within bounds. */
-
 import type { IncomingMessage } from "node:http";
 import { CorralError, messageOf } from "../../contract/errors.ts";
 import { LIMITS } from "../../contract/limits.ts";

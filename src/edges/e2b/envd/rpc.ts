@@ -1,5 +1,4 @@
 /** Connect's protocol, in JSON, which is all that E2B's clients speak. */
-
 import type { IncomingMessage } from "node:http";
 import type { HttpBindings } from "@hono/node-server";
 import type { z } from "zod";
