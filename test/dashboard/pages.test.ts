@@ -126,7 +126,7 @@ test("the list is live, and pauses, resumes, forks and kills", async () => {
 });
 
 test("a long list shows its newest before the rest have come", async () => {
-  const [one] = (await owner.ok("GET", "/sandboxes?key=*")).sandboxes;
+  const one = await (await new Api(server).sandbox()).info();
   const all = Array.from({ length: 60 }, (_, index) => ({ ...one, sandbox_id: `copy${index}` }));
   const page = await signedIn();
   await page.route("**/api/v1/sandboxes?*", async (route) => {
