@@ -16,6 +16,8 @@ export const bundleDependencies = {
   name: "bundle-dependencies",
   setup(build) {
     build.onResolve({ filter: /^[@a-z][^\\]*$/ }, ({ path, importer, kind }) => {
+      // It spawns only for commands that are programs of their own, and loading this delays every command.
+      if (path === "node:child_process" && importer.includes("/commander/")) return { path, namespace: "unused" };
       if (isBuiltin(path)) return kind === "require-call" ? { path, namespace: "builtin" } : undefined;
       return importer.startsWith(join(root, "src")) && !isBundled(path) ? { path, external: true } : undefined;
     });
@@ -23,6 +25,7 @@ export const bundleDependencies = {
     build.onLoad({ filter: /zod[\\/]v4[\\/]locales[\\/]index\.js$/ }, () => ({
       contents: 'export { default as en } from "./en.js";',
     }));
+    build.onLoad({ filter: /./, namespace: "unused" }, () => ({ contents: "module.exports = {};" }));
     // An ES module has no `require`, and a banner that made one would tie the SDK's main entry to Node.
     build.onLoad({ filter: /./, namespace: "builtin" }, ({ path }) => ({
       contents: `module.exports = process.getBuiltinModule(${JSON.stringify(path)});`,

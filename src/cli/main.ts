@@ -17,7 +17,7 @@ async function explain(error: unknown, json: boolean): Promise<number> {
 
 const invocation: Invocation = { exitCode: 0, wantsJson: () => false };
 try {
-  await buildProgram(invocation).parseAsync();
+  await buildProgram(invocation, process.argv[2]).parseAsync();
 } catch (error) {
   invocation.exitCode = await explain(error, invocation.wantsJson());
 }
