@@ -1,5 +1,8 @@
 import { defineConfig } from "vitest/config";
 
+/** Set by scripts/test, so that its groups transform each source file once between them. */
+const moduleCache = process.env.TEST_MODULE_CACHE;
+
 export default defineConfig({
   // Node 20 has no `await using`.
   oxc: { target: "node20" },
@@ -10,6 +13,7 @@ export default defineConfig({
     // These only catch a hang, so they allow for a slow machine that is running other groups too.
     testTimeout: 400_000,
     hookTimeout: 400_000,
-    expect: { poll: { timeout: 30_000 } },
+    expect: { poll: { timeout: 30_000, interval: 100 } },
+    experimental: { fsModuleCache: Boolean(moduleCache), fsModuleCachePath: moduleCache },
   },
 });

@@ -10,7 +10,7 @@ import { temporaryFolder } from "../sdk/support.ts";
 import { commit, git } from "../support/decoys.ts";
 import { script, scriptedModel } from "./model.ts";
 
-const lab = useLab({ CORRAL_POOL_SIZE: "0" });
+const lab = useLab();
 const { server } = lab;
 
 async function runExample(name, args, origin, cwd = temporaryFolder()) {

@@ -2,9 +2,9 @@ import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Api, Box } from "../support/api.ts";
-import { until, useServer } from "../support/server.ts";
+import { until, useServer, WITH_POOL } from "../support/server.ts";
 
-const server = useServer({ env: { CORRAL_PRICES_SLICE_MS: "2000" } });
+const server = useServer({ env: { ...WITH_POOL, CORRAL_PRICES_SLICE_MS: "2000" } });
 const api = new Api(server);
 const owner = new Api(server, "ownerKey");
 const quote = (action, params = {}) => api.call("POST", "/quote", { service: "local", action, params });

@@ -4,9 +4,9 @@ import { Account } from "../../src/contract/keys.ts";
 import { History, Quote } from "../../src/contract/purchase.ts";
 import { SandboxInfo } from "../../src/contract/sandboxes.ts";
 import { Api } from "../support/api.ts";
-import { useServer } from "../support/server.ts";
+import { useServer, WITH_POOL } from "../support/server.ts";
 
-const server = useServer({ env: { CORRAL_LIMITS_MAX_SANDBOXES: "2" } });
+const server = useServer({ env: { ...WITH_POOL, CORRAL_LIMITS_MAX_SANDBOXES: "2" } });
 const api = new Api(server);
 const post = (body) => api.call("POST", "/run", undefined, { body });
 const CREATE = { service: "local", action: "create_session", max_cost_cents: 5 };

@@ -4,9 +4,9 @@ import { expect, test } from "vitest";
 import { FairQueue } from "../../src/worker/fairness.ts";
 import { Api, Box } from "../support/api.ts";
 import { cgroupOf } from "../support/machine.ts";
-import { until, useServer } from "../support/server.ts";
+import { until, useServer, WITH_POOL } from "../support/server.ts";
 
-const server = useServer({ env: { CORRAL_LIMITS_MAX_SANDBOXES: "10" } });
+const server = useServer({ env: { ...WITH_POOL, CORRAL_LIMITS_MAX_SANDBOXES: "10" } });
 const api = new Api(server);
 
 test("a greedy key leaves the last places to others, and gets no more of the CPUs for having more sandboxes", async () => {

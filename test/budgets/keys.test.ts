@@ -5,9 +5,9 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Api, Box } from "../support/api.ts";
 import { isFrozen } from "../support/machine.ts";
-import { until, useServer } from "../support/server.ts";
+import { until, useServer, WITH_POOL } from "../support/server.ts";
 
-const server = useServer({ env: { CORRAL_PRICES_SLICE_MS: "2000" } });
+const server = useServer({ env: { ...WITH_POOL, CORRAL_PRICES_SLICE_MS: "2000" } });
 const api = new Api(server);
 const owner = new Api(server, "ownerKey");
 const change = (agent, changes) => owner.ok("PATCH", `/keys/${agent.name}`, changes);

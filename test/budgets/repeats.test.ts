@@ -8,7 +8,7 @@ import { until, useServer } from "../support/server.ts";
 
 const CRASH_PLAN = join(useFolder(), "plan");
 const NODE_OPTIONS = `--import=${new URL("die-at-commit.mjs", import.meta.url)}`;
-const server = useServer({ env: { CRASH_PLAN, NODE_OPTIONS, CORRAL_POOL_SIZE: "0" } });
+const server = useServer({ env: { CRASH_PLAN, NODE_OPTIONS } });
 const api = new Api(server);
 const owner = new Api(server, "ownerKey");
 

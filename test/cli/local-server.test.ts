@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import type { CredentialsFile, ServerFile } from "../../src/contract/local.ts";
 import { Sandbox } from "../../src/sdk/node.ts";
-import { PATIENTLY, standIn } from "../sdk/support.ts";
+import { standIn } from "../sdk/support.ts";
 import { cliWith, launch, ROOT } from "./support.ts";
 
 let home: string;
@@ -90,6 +90,6 @@ test("a program that uses the package exits by itself", async () => {
     env: variables(),
     cwd: ROOT,
   });
-  await expect.poll(() => child.exitCode, { ...PATIENTLY, timeout: 90_000 }).toBe(0);
+  await expect.poll(() => child.exitCode, { timeout: 90_000 }).toBe(0);
   expect((await done).stdout).toBe("hi\n");
 });

@@ -11,8 +11,7 @@ import { compare, isKeyLike } from "../../src/cli/probe/rows.ts";
 import { parseTargets, targetName } from "../../src/cli/probe/targets.ts";
 import { Sandbox } from "../../src/sdk/node.ts";
 import { temporaryFolder } from "../sdk/support.ts";
-import { leftovers } from "../support/leftovers.ts";
-import { until, useServer } from "../support/server.ts";
+import { expectNoLeftovers, until, useServer } from "../support/server.ts";
 import { CLI, cliWith, launch } from "./support.ts";
 
 const server = useServer();
@@ -182,7 +181,7 @@ test("a target is reached if it answers, closes or stays open, and never from a 
     ["not reached (reset)", "not reached (refused)", "absent"],
     ["not reached (refused)", "not reached (refused)", "absent"],
   ]);
-  await until(() => leftovers(env.CORRAL_HOME).length === 0, "a clean machine", 10_000);
+  await expectNoLeftovers(env.CORRAL_HOME);
 });
 
 test("inside a sandbox too, a late reset is told from a connection that holds", async () => {

@@ -3,11 +3,11 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { afterEach, expect, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
-import { PATIENTLY, sequence, sha256, temporaryFolder } from "../sdk/support.ts";
-import { useServer } from "../support/server.ts";
+import { sequence, sha256, temporaryFolder } from "../sdk/support.ts";
+import { useServer, WITH_POOL } from "../support/server.ts";
 import { cliWith } from "./support.ts";
 
-const server = useServer();
+const server = useServer({ env: WITH_POOL });
 const { start, corral, script } = cliWith(() => server.env);
 const connection = () => ({ url: server.url, apiKey: server.key });
 const RECEIPT = String.raw`corral: charged [\d.]+ cents for [\d.]+ s \(sandbox \w+, transaction \S+\)\n`;
@@ -102,7 +102,7 @@ test("SIGTERM ends it even when the command ignores that and nobody reads", asyn
   await printed("ready");
   child.stdout.pause();
   child.kill("SIGTERM");
-  await expect.poll(() => child.exitCode, PATIENTLY).toBe(143);
+  await expect.poll(() => child.exitCode).toBe(143);
 });
 
 test("copies files and folders in, and results out", async () => {

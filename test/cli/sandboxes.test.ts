@@ -2,7 +2,7 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
-import { countRunning, EVERY_BYTE, PATIENTLY, temporaryFolder } from "../sdk/support.ts";
+import { countRunning, EVERY_BYTE, temporaryFolder } from "../sdk/support.ts";
 import { useServer } from "../support/server.ts";
 import { cliWith } from "./support.ts";
 
@@ -50,7 +50,7 @@ test("a detached command is listed, followed and signalled", async () => {
 
 test("an exec whose reader goes leaves nothing running, and the sandbox alive", async () => {
   await script(`corral exec ${sandbox.id} 'sleep 704 & yes' | head -n 1`);
-  await expect.poll(() => countRunning(sandbox, "704"), PATIENTLY).toBe(0);
+  await expect.poll(() => countRunning(sandbox, "704")).toBe(0);
 });
 
 test("cp follows the rules of cp -r, both ways", async () => {

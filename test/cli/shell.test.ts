@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
-import { PATIENTLY, temporaryFolder } from "../sdk/support.ts";
+import { temporaryFolder } from "../sdk/support.ts";
 import { useServer } from "../support/server.ts";
 import { CLI, launch } from "./support.ts";
 
@@ -32,7 +32,7 @@ test("a temporary shell has our size, follows a resize, takes Ctrl-C and restore
   resize("rows", "40", "cols", "120");
   await printed("42up");
   type("\u0003");
-  await expect.poll(output, PATIENTLY).toMatch(/42up.*\$ /s);
+  await expect.poll(output).toMatch(/42up.*\$ /s);
   type("exit 9\r");
   expect((await done).stdout).toMatch(/corral: charged .*\s+exit 9\s+restored/);
   expect(await Sandbox.list(connection())).toEqual([]);
@@ -51,7 +51,7 @@ test("closing the terminal closes a temporary sandbox", async () => {
   const { child, printed } = onTerminal("shell");
   await printed("$ ");
   child.kill("SIGKILL");
-  await expect.poll(() => Sandbox.list(connection()), PATIENTLY).toEqual([]);
+  await expect.poll(() => Sandbox.list(connection())).toEqual([]);
 });
 
 test("run does not read a terminal", async () => {

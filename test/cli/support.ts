@@ -1,7 +1,6 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { join } from "node:path";
 import { expect, onTestFinished } from "vitest";
-import { PATIENTLY } from "../sdk/support.ts";
 
 export const ROOT = join(import.meta.dirname, "../..");
 /** The build itself: the launcher would rebuild it under the other tests whenever a source file changed. */
@@ -52,7 +51,7 @@ export function launch(program: string, args: string[], { env, cwd, stdin = "" }
     });
   });
   const output = () => Buffer.concat(stdout).toString();
-  const printed = (text: string) => expect.poll(output, PATIENTLY).toContain(text);
+  const printed = (text: string) => expect.poll(output).toContain(text);
   return { child, done, output, printed };
 }
 

@@ -6,10 +6,10 @@ import { afterEach, expect, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
 import { launch, ROOT } from "../cli/support.ts";
 import { temporaryFolder } from "../sdk/support.ts";
-import { useServer } from "../support/server.ts";
+import { useServer, WITH_POOL } from "../support/server.ts";
 import { allExamples, type Example, examplesIn } from "./blocks.ts";
 
-const server = useServer();
+const server = useServer({ env: WITH_POOL });
 const connection = () => ({ url: server.url, apiKey: server.key });
 const examples = allExamples();
 

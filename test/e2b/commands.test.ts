@@ -3,7 +3,7 @@ import * as e2b from "e2b";
 import { beforeAll, describe, expect, test } from "vitest";
 import { overHttp } from "../mcp/support.ts";
 import { residentMib } from "../support/machine.ts";
-import { CLIENTS, envdHeaders, failureOf, PATIENTLY, sandboxOf, sh, useE2b } from "./support.ts";
+import { CLIENTS, envdHeaders, failureOf, sandboxOf, sh, useE2b } from "./support.ts";
 
 const { server, api, own } = useE2b();
 const bytesOf = (text) => new TextEncoder().encode(text);
@@ -52,7 +52,7 @@ describe.each(CLIENTS)("$name", ({ e2b }) => {
   test("a timeout kills the command, and spares the server that it started", async () => {
     const running = await sandbox.commands.run("sleep 777 & wait", { background: true, timeoutMs: 1500 });
     await expect(running.wait()).rejects.toThrow(e2b.TimeoutError);
-    await expect.poll(() => sandbox.commands.list(), PATIENTLY).toEqual([]);
+    await expect.poll(() => sandbox.commands.list()).toEqual([]);
     await sh(sandbox, "pkill -fx 'sleep 777'");
   });
 
@@ -74,7 +74,7 @@ describe.each(CLIENTS)("$name", ({ e2b }) => {
       { pid, cmd: "/bin/bash", args: ["-l", "-c", script], envs: { A: "b" }, cwd: "/tmp" },
     ]);
     await sandbox.commands.sendStdin(pid, "before\n");
-    await expect.poll(() => started.stdout, PATIENTLY).toBe("before\n");
+    await expect.poll(() => started.stdout).toBe("before\n");
     await started.disconnect();
 
     const joined = await sandbox.commands.connect(pid);
@@ -95,7 +95,7 @@ describe.each(CLIENTS)("$name", ({ e2b }) => {
     const onData = (bytes) => void shown.push(Buffer.from(bytes));
     const terminal = await sandbox.pty.create({ cols: 100, rows: 30, onData });
     await sandbox.pty.sendInput(terminal.pid, bytesOf("stty size\r"));
-    await expect.poll(() => shown.join(""), PATIENTLY).toMatch(/user@sandbox.*30 100/s);
+    await expect.poll(() => shown.join("")).toMatch(/user@sandbox.*30 100/s);
     await expect(sandbox.commands.closeStdin(terminal.pid)).rejects.toThrow(/Ctrl\+D/);
     await terminal.disconnect();
 
@@ -152,7 +152,7 @@ describe("one sandbox", () => {
     const response = await stream("Start", { process, tag: "napper" }, { "keepalive-ping-interval": "1" });
     const seen = [];
     const reading = response.body.pipeTo(new WritableStream({ write: (bytes) => void seen.push(Buffer.from(bytes)) }));
-    await expect.poll(() => seen.join(""), PATIENTLY).toMatch(/"start".*"keepalive"/s);
+    await expect.poll(() => seen.join("")).toMatch(/"start".*"keepalive"/s);
     const signal = JSON.stringify({ process: { tag: "napper" }, signal: "SIGNAL_SIGTERM" });
     const headers = { ...envdHeaders(sandbox), "content-type": "application/json" };
     await fetch(`${server.url}/process.Process/SendSignal`, { method: "POST", headers, body: signal });
@@ -165,7 +165,7 @@ describe("one sandbox", () => {
     const response = await stream("Start", { process: { cmd: "yes", args: ["flood"] } });
     const written = () => sh(sandbox, "grep wchar /proc/$(pgrep -x yes)/io");
     const isStill = async () => (await written()) === (await sleep(300).then(written));
-    await expect.poll(isStill, PATIENTLY).toBe(true);
+    await expect.poll(isStill).toBe(true);
     expect(residentMib(server.child.pid) - beforeMib).toBeLessThan(100);
     await response.body.cancel();
     await sh(sandbox, "pkill -x yes");

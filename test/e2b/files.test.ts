@@ -7,7 +7,7 @@ import * as e2b from "e2b";
 import { beforeAll, describe, expect, test } from "vitest";
 import { envelope } from "../../src/edges/e2b/envd/envelopes.ts";
 import { Corral } from "../../src/sdk/node.ts";
-import { CLIENTS, envdHeaders, failureOf, PATIENTLY, sandboxOf, sh, useE2b } from "./support.ts";
+import { CLIENTS, envdHeaders, failureOf, sandboxOf, sh, useE2b } from "./support.ts";
 
 const { server, api, control } = useE2b();
 
@@ -125,12 +125,10 @@ describe.each(CLIENTS)("$name", ({ e2b }) => {
     });
     const seen = () => events.map(({ type, name }) => `${type} ${name}`);
     await files.write("real/deep/a", "123");
-    await expect.poll(seen, PATIENTLY).toEqual(["create deep/a", "write deep/a"]);
+    await expect.poll(seen).toEqual(["create deep/a", "write deep/a"]);
     expect(events[1].entry).toMatchObject({ name: "a", size: 3 });
     await sh(sandbox, "cd real; chmod 600 deep/a; mv deep/a b; rm b");
-    await expect
-      .poll(() => seen().slice(2), PATIENTLY)
-      .toEqual(["chmod deep/a", "rename deep/a", "create b", "remove b"]);
+    await expect.poll(() => seen().slice(2)).toEqual(["chmod deep/a", "rename deep/a", "create b", "remove b"]);
     await watch.stop();
   });
 
@@ -264,7 +262,7 @@ describe("over plain HTTP", () => {
     const watcher = await rpc("CreateWatcher", { path: "/tmp/busy", recursive: true });
     expect(await rpc("GetWatcherEvents", watcher, await sandboxOf(e2b))).toMatchObject({ code: "not_found" });
     await sh(sandbox, `cd ${deep}; touch {1..1000}; sleep 0.5`);
-    await expect.poll(async () => (await rpc("GetWatcherEvents", watcher)).code, PATIENTLY).toBe("data_loss");
+    await expect.poll(async () => (await rpc("GetWatcherEvents", watcher)).code).toBe("data_loss");
     expect(await rpc("RemoveWatcher", watcher)).toEqual({});
     expect(await rpc("GetWatcherEvents", watcher)).toMatchObject({ code: "not_found" });
   });

@@ -1,10 +1,12 @@
 import * as e2b from "e2b";
 import { describe, expect, test } from "vitest";
 import { Corral } from "../../src/sdk/node.ts";
-import { useServer } from "../support/server.ts";
-import { CLIENTS, failureOf, PATIENTLY, sandboxOf, sh, useE2b } from "./support.ts";
+import { useServer, WITH_POOL } from "../support/server.ts";
+import { CLIENTS, failureOf, sandboxOf, sh, useE2b } from "./support.ts";
 
-const { server, api, own, control, newKey } = useE2b(useServer({ env: { CORRAL_SLEEP_AFTER_MS: "1000" } }));
+const { server, api, own, control, newKey } = useE2b(
+  useServer({ env: { ...WITH_POOL, CORRAL_SLEEP_AFTER_MS: "1000" } }),
+);
 
 const stateOf = async (sandbox) => (await sandbox.getInfo()).state;
 const secondsLeft = async (sandbox) => Math.round(((await sandbox.getInfo()).endAt - Date.now()) / 10_000) * 10;
@@ -41,7 +43,7 @@ describe.each(CLIENTS)("$name", ({ e2b }) => {
   test("a pause keeps processes, unless only files are asked for", async () => {
     const sandbox = await sandboxOf(e2b);
     const running = await sandbox.commands.run("echo kept > note; exec sleep 100", { background: true });
-    await expect.poll(() => sandbox.files.exists("note"), PATIENTLY).toBe(true);
+    await expect.poll(() => sandbox.files.exists("note")).toBe(true);
     expect([await sandbox.pause(), await sandbox.pause()]).toEqual([true, false]);
     expect([await stateOf(sandbox), await sandbox.isRunning()]).toEqual(["paused", false]);
     await expect(running.wait()).rejects.toThrow(e2b.TimeoutError);
@@ -136,14 +138,14 @@ describe.each(CLIENTS)("$name", ({ e2b }) => {
 describe.concurrent("with time passing", () => {
   test("auto-sleep is invisible, and the timeout still fires", async ({ expect, onTestFinished }) => {
     const sandbox = await sandboxOf(e2b, {}, onTestFinished);
-    const asleep = () => expect.poll(async () => (await own(sandbox).info()).state_reason, PATIENTLY).toBe("idle");
+    const asleep = () => expect.poll(async () => (await own(sandbox).info()).state_reason).toBe("idle");
     await asleep();
     expect([await stateOf(sandbox), await sandbox.isRunning()]).toEqual(["running", true]);
     expect(idsOf(await e2b.Sandbox.list({ query: { state: ["running"] } }).nextItems())).toContain(sandbox.sandboxId);
     expect(await sh(sandbox, "echo awake")).toBe("awake");
     await asleep();
     await sandbox.setTimeout(1000);
-    await expect.poll(async () => (await own(sandbox).info()).state_reason, PATIENTLY).toBe("expired");
+    await expect.poll(async () => (await own(sandbox).info()).state_reason).toBe("expired");
     await expect(sandbox.getInfo()).rejects.toThrow(e2b.SandboxNotFoundError);
   });
 
@@ -151,7 +153,7 @@ describe.concurrent("with time passing", () => {
     const parent = await sandboxOf(e2b, { lifecycle: { onTimeout: "pause", autoResume: true } }, onTestFinished);
     await parent.files.write("/tmp/memory", "kept");
     const [sandbox] = await parent.fork({ timeoutMs: 1000 });
-    await expect.poll(async () => (await own(sandbox).info()).state_reason, PATIENTLY).toBe("timeout");
+    await expect.poll(async () => (await own(sandbox).info()).state_reason).toBe("timeout");
     expect([await sandbox.isRunning(), await stateOf(sandbox)]).toEqual([false, "paused"]);
     expect(await Promise.all([sandbox.files.read("/tmp/memory"), sh(sandbox, "echo up")])).toEqual(["kept", "up"]);
     expect(await secondsLeft(sandbox)).toBe(300);
@@ -171,7 +173,7 @@ describe.concurrent("with time passing", () => {
     const sandbox = await sandboxOf(e2b, { lifecycle }, onTestFinished);
     await sh(sandbox, "touch file /tmp/file");
     await sandbox.setTimeout(0);
-    await expect.poll(async () => (await own(sandbox).info()).memory, PATIENTLY).toBe("none");
+    await expect.poll(async () => (await own(sandbox).info()).memory).toBe("none");
     await sandbox.connect();
     expect([await sandbox.files.exists("file"), await sandbox.files.exists("/tmp/file")]).toEqual([true, false]);
   });
@@ -182,7 +184,7 @@ describe.concurrent("with time passing", () => {
     expect(first).toMatchObject({ cpuCount: 2, memTotal: 4096 * 2 ** 20, diskTotal: 10_240 * 2 ** 20 });
     await sh(sandbox, "head -c 60M /dev/zero > /tmp/memory; head -c 20M /dev/zero > disk; sync disk");
     const latest = async () => (await sandbox.getMetrics({ start: first.timestamp })).at(-1);
-    await expect.poll(async () => (await latest())?.diskUsed - first.diskUsed, PATIENTLY).toBeGreaterThan(19 * 2 ** 20);
+    await expect.poll(async () => (await latest())?.diskUsed - first.diskUsed).toBeGreaterThan(19 * 2 ** 20);
     expect((await latest()).memUsed - first.memUsed).toBeGreaterThan(50 * 2 ** 20);
     expect((await sandbox.getMetrics()).some(({ cpuUsedPct }) => cpuUsedPct > 0.1 && cpuUsedPct <= 100)).toBe(true);
     expect(await sandbox.getMetrics({ end: new Date(1000) })).toEqual([]);

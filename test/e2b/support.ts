@@ -15,8 +15,6 @@ export const CLIENTS = [
   { name: "e2b 2.45", e2b: older },
 ];
 
-export const PATIENTLY = { timeout: 30_000, interval: 50 };
-
 /** Sets the variables in this process, and so in those that it starts. */
 export function useE2b(server = useServer()) {
   beforeAll(() => {

@@ -14,7 +14,7 @@ const folder = useFolder();
 const registry = useRegistry(folder, 5000);
 const { server, control, newKey } = useE2b(
   useServer({
-    env: { CORRAL_POOL_SIZE: "0", CORRAL_NETWORK_ALLOW_PRIVATE: registry.host, CORRAL_IMAGES_PLAIN_HTTP: "127.0.0.1" },
+    env: { CORRAL_NETWORK_ALLOW_PRIVATE: registry.host, CORRAL_IMAGES_PLAIN_HTTP: "127.0.0.1" },
   }),
 );
 mkdirSync(join(folder, "site"));

@@ -2,10 +2,10 @@ import * as e2b from "e2b";
 import { expect, test } from "vitest";
 import { Api } from "../support/api.ts";
 import { useServer } from "../support/server.ts";
-import { failureOf, inPython, PATIENTLY, sandboxOf, sh, useE2b } from "./support.ts";
+import { failureOf, inPython, sandboxOf, sh, useE2b } from "./support.ts";
 
 const { Sandbox, Volume } = e2b;
-const { server, newKey } = useE2b(useServer({ env: { CORRAL_POOL_SIZE: "0", CORRAL_PRICES_SLICE_MS: "1000" } }));
+const { server, newKey } = useE2b(useServer({ env: { CORRAL_PRICES_SLICE_MS: "1000" } }));
 
 const live = async (api) => (await api.ok("GET", "/sandboxes")).sandboxes;
 
@@ -67,7 +67,7 @@ test.concurrent("a token opens its own volume alone, and a porter is billed and 
   const bytes = new Uint8Array(3_000_000).map((_, at) => at % 251);
   await one.writeFile("/large", bytes);
   expect(Buffer.from(await one.readFile("/large", { format: "bytes" })).equals(bytes)).toBe(true);
-  await expect.poll(() => live(api), PATIENTLY).toEqual([]);
+  await expect.poll(() => live(api)).toEqual([]);
   expect((await api.history("?action=close"))[0].charged_cents).toBeGreaterThan(0);
 });
 
@@ -77,7 +77,7 @@ test.concurrent("a budget that runs out pauses a session, which goes on once it 
   const sandbox = await sandboxOf(e2b, { apiKey }, context.onTestFinished);
   const command = await sandbox.commands.run("echo kept > note; while :; do :; done", { background: true });
   const cut = failureOf(command.wait());
-  await expect.poll(async () => (await sandbox.getInfo()).state, PATIENTLY).toBe("paused");
+  await expect.poll(async () => (await sandbox.getInfo()).state).toBe("paused");
   expect(await cut).toBeInstanceOf(e2b.SandboxError);
   expect((await failureOf(sandbox.commands.run("true"))).message).toMatch(/paused.*max_cost_cents/);
   expect(await sandbox.isRunning()).toBe(false);

@@ -8,7 +8,7 @@ import { overHttp } from "../mcp/support.ts";
 import { temporaryFolder } from "../sdk/support.ts";
 import { useServer } from "../support/server.ts";
 
-const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const server = useServer();
 const WORKLOAD = ["--vcpu", "1", "--memory-gib", "2", "--hours", "50", "--cpu-busy", "10%"];
 
 test("the command needs no server, and leaves nothing in the home", async () => {

@@ -10,7 +10,6 @@ import { useLab } from "./lab.ts";
 import { BASIC, LOGIN, makeImage, muslSystem, useRegistry } from "./registry.ts";
 
 const lab = useLab({
-  CORRAL_POOL_SIZE: "0",
   CORRAL_NETWORK_ALLOW_PRIVATE: "127.0.0.1:5000",
   CORRAL_IMAGES_PLAIN_HTTP: "127.0.0.1",
   CORRAL_IMAGES_MAX_IMAGE_MIB: "30",

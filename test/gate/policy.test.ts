@@ -1,10 +1,13 @@
 import { createServer } from "node:net";
 import { expect, test } from "vitest";
 import { cliWith } from "../cli/support.ts";
-import { until } from "../support/server.ts";
+import { until, WITH_POOL } from "../support/server.ts";
 import { audit, curl, get, hello, OWN, PUBLIC, refusedBy, setNetwork, useLab } from "./lab.ts";
 
-const lab = useLab({ CORRAL_NETWORK_ALLOW_PRIVATE: "10.9.0.0/16:8080, db.corp.test, 127.0.0.1:1024-65535" });
+const lab = useLab({
+  ...WITH_POOL,
+  CORRAL_NETWORK_ALLOW_PRIVATE: "10.9.0.0/16:8080, db.corp.test, 127.0.0.1:1024-65535",
+});
 const { api, dns, server } = lab;
 
 test("by default nothing leaves, even for root, and the same decoy is reached once it is allowed", async () => {

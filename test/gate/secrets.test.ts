@@ -8,6 +8,7 @@ import { brotliCompressSync, createGzip, deflateSync, gzipSync } from "node:zlib
 import { beforeEach, expect, test } from "vitest";
 import { WebSocketServer } from "ws";
 import { cliWith } from "../cli/support.ts";
+import { sha256 } from "../sdk/support.ts";
 import { commit, git, gitHandler } from "../support/decoys.ts";
 import { pidsIn } from "../support/machine.ts";
 import { until } from "../support/server.ts";
@@ -18,7 +19,6 @@ const { api, owner, server } = lab;
 const VALUE = `sk-${randomBytes(12).toString("hex")}/+x`;
 const MASK = "*".repeat(VALUE.length);
 const BEARER = '-H "Authorization: Bearer $TOKEN"';
-const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
 const setSecret = (value, hosts?) => owner.ok("PUT", "/secrets/TOKEN", { value, hosts });
 const sandbox = () => api.sandbox({ network: "public", secrets: ["TOKEN"] });
 const ask = (box, args) => box.sh(`curl -sS --max-time 30 ${BEARER} ${args}`);

@@ -1,9 +1,10 @@
 import { expect, test } from "vitest";
 import { act } from "../state/task.ts";
 import { Box } from "../support/api.ts";
+import { WITH_POOL } from "../support/server.ts";
 import { get, refusedBy, useLab } from "./lab.ts";
 
-const lab = useLab();
+const lab = useLab(WITH_POOL);
 const { api, owner } = lab;
 const addressOf = (box, name) => box.sh(`getent ahostsv4 ${name} | head -1 | cut -d' ' -f1`);
 

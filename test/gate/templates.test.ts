@@ -9,7 +9,6 @@ import { useLab } from "./lab.ts";
 import { BASIC, LOGIN, makeImage, muslSystem } from "./registry.ts";
 
 const lab = useLab({
-  CORRAL_POOL_SIZE: "0",
   CORRAL_DEBIAN_MIRROR: "http://mirror.lab.test/debian",
   PIP_INDEX_URL: "https://mirror.lab.test/simple",
 });

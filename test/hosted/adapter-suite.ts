@@ -8,7 +8,7 @@ import { until, useServer } from "../support/server.ts";
 import { Cloud, type StandIn, TOKEN } from "./cloud.ts";
 import { Customer, describeContract } from "./contract.ts";
 
-export const QUICK_TIMERS = { CORRAL_HOSTED_SWEEP_MS: "500", CORRAL_PRICES_SLICE_MS: "4000", CORRAL_POOL_SIZE: "0" };
+export const QUICK_TIMERS = { CORRAL_HOSTED_SWEEP_MS: "500", CORRAL_PRICES_SLICE_MS: "4000" };
 
 export function useStandIn(server, service: string, start: (cloud: Cloud) => Promise<StandIn>) {
   const cloud = new Cloud();

@@ -1,11 +1,10 @@
 /** What every service does alike. It needs only a server, so it runs against a live provider too. */
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { Corral, Sandbox } from "../../src/sdk/node.ts";
+import { sha256 } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
 import { until } from "../support/server.ts";
-
-const digestOf = (bytes) => createHash("sha256").update(bytes).digest("hex");
 
 /** A key that may use the service, and what the service says that it can do. */
 export class Customer {
@@ -116,7 +115,7 @@ export function describeContract(server, service: string) {
     const { files } = shared;
     const [path, bytes] = ["deep/it's a $file", randomBytes(9 * 2 ** 20)];
     expect(await files.write(path, bytes, { mode: 0o600 })).toMatchObject({ sizeBytes: bytes.length, mode: 0o600 });
-    expect(digestOf(await files.read(path))).toBe(digestOf(bytes));
+    expect(sha256(await files.read(path))).toBe(sha256(bytes));
     await files.move(path, "deep/er/moved");
     expect((await files.list("deep", { depth: 2 })).map(({ name, type }) => `${name} ${type}`)).toEqual([
       "er directory",

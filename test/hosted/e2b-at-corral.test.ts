@@ -7,7 +7,7 @@ import { until, useServer } from "../support/server.ts";
 import { QUICK_TIMERS } from "./adapter-suite.ts";
 import { describeContract } from "./contract.ts";
 
-const seller = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const seller = useServer();
 const buyer = useServer({ env: { ...QUICK_TIMERS, CORRAL_HOSTED_SWEEP_MS: "5000", CORRAL_PRICES_SLICE_MS: "12000" } });
 
 beforeAll(() => {

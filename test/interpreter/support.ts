@@ -6,7 +6,7 @@ export const TEMPLATE = "code-interpreter";
 
 /** One server and one sandbox around a whole file. */
 export function useInterpreter(options: CreateOptions = {}) {
-  const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+  const server = useServer();
   const client = () => new Corral({ url: server.url, apiKey: server.key });
   const create = (more: CreateOptions = {}) => Sandbox.create({ client: client(), template: TEMPLATE, ...more });
   const shared = { server, client, create, sandbox: undefined as unknown as Sandbox };

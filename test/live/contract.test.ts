@@ -8,7 +8,7 @@ const { LIVE_SERVICE: service, LIVE_TOKEN: token, LIVE_SETTINGS = "" } = process
 const settings = Object.fromEntries(
   [...LIVE_SETTINGS.matchAll(/^([^=\n]+)=(.*)$/gm)].map(([, name, value]) => [name, value]),
 );
-const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const server = useServer();
 
 beforeAll(async () => void (await new Api(server, "ownerKey").ok("PUT", `/services/${service}`, { token, settings })));
 describeContract(server, service);

@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { cliWith } from "../cli/support.ts";
-import { PATIENTLY, standIn, temporaryFolder } from "../sdk/support.ts";
+import { standIn, temporaryFolder } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
 import { useServer } from "../support/server.ts";
 import { overHttp, overStdio } from "./support.ts";
@@ -20,7 +20,7 @@ test("the local server is started by the first call and not before, and again af
   expect(existsSync(serverFile)).toBe(false);
 
   expect(await agent.data("get_account")).toMatchObject({ key_name: "default" });
-  await expect.poll(() => existsSync(serverFile), PATIENTLY).toBe(false);
+  await expect.poll(() => existsSync(serverFile)).toBe(false);
   const { sandbox_id } = await agent.data("create_sandbox", { network: "none" });
   await agent.data("write_file", { sandbox_id, path: "kept", content: "yes" });
   expect((await corral(["down"])).code).toBe(0);
@@ -61,9 +61,9 @@ test("a client that quits leaves no command running", async () => {
     const { processes } = await new Api(server).ok("GET", `/sandboxes/${box.sandbox_id}/processes`);
     return processes.map(({ exit }) => exit?.signal);
   };
-  await expect.poll(exits, PATIENTLY).toEqual([undefined]);
+  await expect.poll(exits).toEqual([undefined]);
   await Promise.all([agent.client.close(), call]);
-  await expect.poll(exits, PATIENTLY).toEqual(["SIGKILL"]);
+  await expect.poll(exits).toEqual(["SIGKILL"]);
 });
 
 test("it ends with its stdin, and refuses a bad --project at once, with nothing on stdout", async () => {

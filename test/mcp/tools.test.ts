@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { EVERY_BYTE, PATIENTLY, sequence } from "../sdk/support.ts";
+import { EVERY_BYTE, sequence } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
 import { useServer } from "../support/server.ts";
 import { overHttp, overStdio, REVISIONS } from "./support.ts";
@@ -56,10 +56,10 @@ describe.each(WAYS)("over %s in %s", (transport, revision, connect) => {
       box.call("wait_command", { process_id }, { signal: cancel.signal }),
       box.call("run_command", { command: "setsid sleep 600 & sleep 600; :" }, { signal: cancel.signal }),
     ]);
-    await expect.poll(() => box.sh(COUNT_SLEEPERS), PATIENTLY).toBe("3\n");
+    await expect.poll(() => box.sh(COUNT_SLEEPERS)).toBe("3\n");
     cancel.abort();
     expect(await calls).toMatchObject([{ status: "rejected" }, { status: "rejected" }]);
-    await expect.poll(() => box.sh(COUNT_SLEEPERS), PATIENTLY).toBe("1\n");
+    await expect.poll(() => box.sh(COUNT_SLEEPERS)).toBe("1\n");
     expect(await box.data("wait_command", { process_id, wait_ms: 0 })).toMatchObject({ running: true });
   });
 });
@@ -69,12 +69,12 @@ test("one client's cancellation leaves alone another's request of the same id", 
   const [first, second] = await Promise.all([0, 1].map(() => overHttp(server, { revision: REVISIONS[0] })));
   const cancel = new AbortController();
   const cancelled = first.call("run_command", { sandbox_id, command: "sleep 600" }, { signal: cancel.signal });
-  await expect.poll(() => sh(COUNT_SLEEPERS), PATIENTLY).toBe("1\n");
+  await expect.poll(() => sh(COUNT_SLEEPERS)).toBe("1\n");
   const kept = second.data("run_command", { sandbox_id, command: "mkfifo go; cat go" });
   await sh("until [ -p go ]; do read -t 0.05 <> <(:); done; true");
   cancel.abort();
   await expect(cancelled).rejects.toThrow();
-  await expect.poll(() => sh(COUNT_SLEEPERS), PATIENTLY).toBe("0\n");
+  await expect.poll(() => sh(COUNT_SLEEPERS)).toBe("0\n");
   await sh("echo on > go");
   expect(await kept).toMatchObject({ exit_code: 0, stdout: "on\n" });
 });
@@ -155,7 +155,7 @@ test("a command with an idempotency key outlives a lost call, and a repeat has i
   const command = { command: "mkfifo go; cat go", idempotency_key: "lost" };
   const lose = new AbortController();
   const lost = box.call("run_command", command, { signal: lose.signal });
-  await expect.poll(() => box.sh("ls"), PATIENTLY).toBe("go\n");
+  await expect.poll(() => box.sh("ls")).toBe("go\n");
   lose.abort();
   await expect(lost).rejects.toThrow();
   await box.sh("sleep 0.2; echo on > go");

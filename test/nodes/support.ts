@@ -5,7 +5,6 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect } from "vitest";
 import type { Order } from "../../src/contract/computer.ts";
 import { newId } from "../../src/contract/ids.ts";
 import { DEFAULT_SHAPE } from "../../src/contract/limits.ts";
@@ -14,8 +13,8 @@ import { loadConfig } from "../../src/server/config.ts";
 import { startWorker } from "../../src/server/parts.ts";
 import { type Assets, findAssets } from "../../src/server/setup/assets.ts";
 import { startNode } from "../../src/worker/node/index.ts";
-import { leftovers } from "../support/leftovers.ts";
 import type { TestBucket } from "../support/s3.ts";
+import { expectNoLeftovers } from "../support/server.ts";
 
 export const TENANT = "key_test";
 export const never = new AbortController().signal;
@@ -61,9 +60,7 @@ export async function startTestNode(bucket: Omit<TestBucket, "client" | "stop">,
     async end() {
       for (const id of worker.ids()) worker.destroy(id, "The test is over.");
       await this.halt();
-      const left = leftovers(home);
-      rmSync(home, { recursive: true, force: true });
-      expect(left).toEqual([]);
+      await expectNoLeftovers(home).finally(() => rmSync(home, { recursive: true, force: true }));
     },
   };
 }

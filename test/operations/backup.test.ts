@@ -13,8 +13,7 @@ import { cgroupName } from "../support/leftovers.ts";
 import { TestServer, until, useServer } from "../support/server.ts";
 import { build, run } from "../templates/support.ts";
 
-const env = { CORRAL_POOL_SIZE: "0" };
-const server = useServer({ env });
+const server = useServer();
 const [api, owner] = [new Api(server), new Api(server, "ownerKey")];
 const folder = mkdtempSync(join(tmpdir(), "corral-test-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -47,7 +46,7 @@ test("a running installation is restored into an empty home, beside itself", asy
   expect(String(packed)).toContain('"imageDir"');
   expect(String(packed)).not.toContain(cgroupName(server.home));
 
-  const copy = new TestServer({ env });
+  const copy = new TestServer();
   copy.home = mkdtempSync(join(tmpdir(), "corral-test-"));
   onTestFinished(() => copy.stop());
   const cli = cliWith(() => ({ CORRAL_HOME: copy.home }));

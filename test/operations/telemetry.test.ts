@@ -17,6 +17,7 @@ import { cliWith } from "../cli/support.ts";
 import { startCaddy } from "../previews/caddy.ts";
 import { Api } from "../support/api.ts";
 import { keeperPids } from "../support/leftovers.ts";
+import { freePorts } from "../support/ports.ts";
 import { until, useServer } from "../support/server.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "corral-test-"));
@@ -43,7 +44,7 @@ afterAll(() => {
 
 const server = useServer({
   env: {
-    ...{ CORRAL_POOL_SIZE: "0", CORRAL_LOG_LEVEL: "debug", CORRAL_SHUTDOWN_GRACE_MS: "120000" },
+    ...{ CORRAL_LOG_LEVEL: "debug", CORRAL_SHUTDOWN_GRACE_MS: "120000" },
     ...{ CORRAL_TRACES_URL: `${collectorUrl}/v1/traces`, CORRAL_TRACES_SECRET: "Bearer for-the-collector" },
     OTEL_EXPORTER_OTLP_ENDPOINT: `${collectorUrl}/not-this`,
     ...{ CORRAL_TLS_CERT_FILE: certFile, CORRAL_TLS_KEY_FILE: keyFile, CORRAL_TLS_HOST: "127.0.0.1" },
@@ -168,10 +169,7 @@ test("TLS serves the API, and takes up a renewed certificate but not a broken on
 });
 
 test("the documented proxy passes streams and MCP on", async () => {
-  const spare = createServer();
-  await once(spare.listen(0, "127.0.0.1"), "listening");
-  const tlsPort = spare.address().port;
-  await once(spare.close(), "close");
+  const [tlsPort] = await freePorts(1);
   const apiPort = new URL(server.url).port;
   onTestFinished(await startCaddy({ domain: "corral.test", tlsPort, apiPort, cert: ca, key: readFileSync(keyFile) }));
   const through = (path, options = {}) =>

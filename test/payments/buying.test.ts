@@ -48,7 +48,7 @@ beforeAll(async () => {
       facts: entry(PROTOCOLS[0], { category: "data", daily_loss_cents: 3 }),
     },
   });
-  await buyer.start({ CORRAL_POOL_SIZE: "0", CORRAL_LOG_LEVEL: "debug" });
+  await buyer.start({ CORRAL_LOG_LEVEL: "debug" });
   owner = new Api(buyer, "ownerKey");
   wallet = await world.plain.fundedWallet(DOLLAR);
   await world.tempo.fund(wallet.address, DOLLAR);
@@ -276,7 +276,7 @@ test("a payment that a crash cut off is found, the books match the wallet, and i
   sellers.onPaid = () => buyer.crash();
   await expect(call(agent, "x402", "search")).rejects.toThrow();
   sellers.onPaid = undefined;
-  await buyer.start({ CORRAL_POOL_SIZE: "0" });
+  await buyer.start();
   await until(async () => (await agent.ok("GET", "/payments")).own_cost_cents === 1, "the cost to be found");
   expect(await agent.account()).toMatchObject({ spent_cents: 0, held_cents: 0 });
 

@@ -1,29 +1,18 @@
 /** Real Chromium and Vite, under `localhost` and behind Caddy with the configuration that the docs give. */
 import { execFileSync } from "node:child_process";
-import { once } from "node:events";
-import { createServer } from "node:net";
 import { chromium } from "playwright-core";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { PATIENTLY } from "../sdk/support.ts";
+import { freePorts } from "../support/ports.ts";
 import { useServer } from "../support/server.ts";
 import { startCaddy } from "./caddy.ts";
 import { certificateFor, install, sandboxWithApp, setting, sh } from "./support.ts";
 
-async function freePort() {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address();
-  await once(probe.close(), "close");
-  return port;
-}
-
 const DOMAIN = "preview.test";
-const [tlsPort, previewPort] = await Promise.all([freePort(), freePort()]);
+const [tlsPort, previewPort] = await freePorts(2);
 const server = useServer({
   env: {
     CORRAL_PREVIEWS_PORT: `${previewPort}`,
     CORRAL_PREVIEWS_URL: `https://${DOMAIN}:${tlsPort}`,
-    CORRAL_POOL_SIZE: "0",
   },
 });
 const CHROMIUM_FLAGS = [
@@ -94,12 +83,12 @@ describe.each(SITES)("$name", ({ isTls }) => {
     const connected = page.waitForEvent("console", (message) => message.text().includes("[vite] connected"));
     await page.goto(url);
     await connected;
-    await expect.poll(() => page.textContent("h1"), PATIENTLY).toBe("first");
+    await expect.poll(() => page.textContent("h1")).toBe("first");
     expect(await page.evaluate("[location.href, document.cookie, document.referrer]")).toEqual([`${origin}/`, "", ""]);
 
     await page.evaluate("window.sameDocument = true");
     await say("second");
-    await expect.poll(() => page.textContent("h1"), PATIENTLY).toBe("second");
+    await expect.poll(() => page.textContent("h1")).toBe("second");
     expect(await page.evaluate("window.sameDocument")).toBe(true);
   });
 
@@ -165,5 +154,5 @@ test("a dev server falls asleep under an open page, which wakes it by itself", a
   await Promise.all([connected(), page.goto(`http://5173-${mine.id}.localhost:${previewPort}/?corral_token=${token}`)]);
   const lost = page.waitForEvent("console", (message) => message.text().includes("connection lost"));
   await Promise.all([lost, connected(), mine.update({ autoSleepMs: 1000 })]);
-  await expect.poll(() => page.textContent("h1"), PATIENTLY).toBeTruthy();
+  await expect.poll(() => page.textContent("h1")).toBeTruthy();
 });

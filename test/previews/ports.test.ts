@@ -11,8 +11,7 @@ import { LIMITS } from "../../src/contract/limits.ts";
 import { ConfigSchema } from "../../src/server/config-schema.ts";
 import { startWorker } from "../../src/server/parts.ts";
 import { findAssets, setup } from "../../src/server/setup/index.ts";
-import { leftovers } from "../support/leftovers.ts";
-import { until } from "../support/server.ts";
+import { expectNoLeftovers, until } from "../support/server.ts";
 
 const NEVER = new AbortController().signal;
 setMaxListeners(0, NEVER);
@@ -93,7 +92,7 @@ beforeAll(async () => {
 afterAll(async () => {
   for (const id of worker.ids()) worker.destroy(id, "done");
   await worker.stop();
-  await until(() => leftovers(home).length === 0, "a clean machine", 10_000);
+  await expectNoLeftovers(home);
   rmSync(home, { recursive: true });
 });
 

@@ -9,7 +9,7 @@ import { useFolder } from "../support/decoys.ts";
 import { python } from "../support/python.ts";
 import { useServer } from "../support/server.ts";
 
-const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const server = useServer();
 const folder = useFolder();
 const installed = join(folder, "bin/python");
 

@@ -7,13 +7,12 @@ import { loadConfig } from "../../src/server/config.ts";
 import { startWorker } from "../../src/server/parts.ts";
 import { findAssets } from "../../src/server/setup/index.ts";
 import { Api } from "../support/api.ts";
-import { leftovers } from "../support/leftovers.ts";
-import { startServer, until } from "../support/server.ts";
+import { expectNoLeftovers, startServer, until, WITH_POOL } from "../support/server.ts";
+import { SILENT } from "../support/stores.ts";
 
 const scratch = mkdtempSync(join(tmpdir(), "corral-faults-"));
 const assets = findAssets(loadConfig());
 const SHAPE = { vcpus: 1, memoryMib: 256, diskMib: 100 };
-const silent = { debug() {}, info() {}, warn() {}, error() {} };
 
 afterAll(() => rmSync(scratch, { recursive: true }));
 
@@ -41,22 +40,21 @@ test.each([
   const config = loadConfig();
   const limits = { ...config.limits, max_sandboxes: 1, min_free_memory_mib: 0, min_free_disk_mib: 0 };
   const pool = { ...config.pool, size: 0, max_size: 0 };
-  const worker = await startWorker({ ...config, home, limits, pool }, { ...assets, ...broken }, silent);
+  const worker = await startWorker({ ...config, home, limits, pool }, { ...assets, ...broken }, SILENT);
   onTestFinished(() => worker.stop());
   // Twice, since the first must also have given back its place.
   for (const id of ["a", "b"])
     await expect(
       worker.create({ id, tenant: "key", template: "base", shape: { ...SHAPE, ...shape }, leaseMs: 1000, volumes: [] }),
     ).rejects.toThrow(cause);
-  await until(() => leftovers(home).length === 0, "a clean machine", 5000).catch(() => {});
-  expect(leftovers(home)).toEqual([]);
+  await expectNoLeftovers(home);
 });
 
 test("a create that fails after the boot, or whose caller has gone, costs nothing and leaves nothing", async () => {
   // Boots wait while this file exists, so that the caller always leaves first.
   const hold = join(scratch, "hold");
   const runsc = script("held-runsc", `while [ -e ${hold} ]; do sleep 0.05; done; exec ${assets.runscPath} "$@"`);
-  const server = await startServer({ env: { CORRAL_POOL_SIZE: "0", CORRAL_RUNSC_PATH: runsc } });
+  const server = await startServer({ env: { CORRAL_RUNSC_PATH: runsc } });
   onTestFinished(() => server.stop());
   const api = new Api(server);
   for (const action of ["sandbox-create", "create_session"]) {
@@ -74,11 +72,11 @@ test("a create that fails after the boot, or whose caller has gone, costs nothin
   expect((await api.history()).map(({ outcome }) => outcome)).toEqual(["failed", "failed", "failed"]);
   expect(await api.account()).toMatchObject({ spent_cents: 0, held_cents: 0 });
   expect((await api.ok("GET", "/sandboxes")).sandboxes).toEqual([]);
-  await until(() => leftovers(server.home).length === 0, "a clean machine", 10_000);
+  await expectNoLeftovers(server.home);
 });
 
 test("a machine short of memory refuses clearly", async () => {
-  const server = await startServer({ env: { CORRAL_LIMITS_MIN_FREE_MEMORY_MIB: "99999999" } });
+  const server = await startServer({ env: { ...WITH_POOL, CORRAL_LIMITS_MIN_FREE_MEMORY_MIB: "99999999" } });
   onTestFinished(() => server.stop());
   const refusal = await new Api(server).buy("sandbox-create");
   expect(refusal).toMatchObject({ status: 503, error: "at_capacity", message: expect.stringContaining("memory") });
@@ -87,7 +85,7 @@ test("a machine short of memory refuses clearly", async () => {
 test("a sandbox that would fill the host's disk is frozen first, and goes on when there is room", async () => {
   const small = folder("small-disk");
   execFileSync("mount", ["-t", "tmpfs", "-o", "size=1200m", "none", small]);
-  const server = await startServer({ under: small, env: { CORRAL_LIMITS_MIN_FREE_DISK_MIB: "700" } });
+  const server = await startServer({ under: small, env: { ...WITH_POOL, CORRAL_LIMITS_MIN_FREE_DISK_MIB: "700" } });
   onTestFinished(async () => {
     await server.stop().finally(() => execFileSync("umount", ["--lazy", small]));
   });

@@ -19,7 +19,7 @@ afterAll(() => {
   execFileSync("umount", ["--lazy", small]);
   rmSync(small, { recursive: true });
 });
-const server = useServer({ under: small, env: { CORRAL_POOL_SIZE: "0", CORRAL_LIMITS_MIN_FREE_DISK_MIB: "400" } });
+const server = useServer({ under: small, env: { CORRAL_LIMITS_MIN_FREE_DISK_MIB: "400" } });
 const api = new Api(server);
 const content = Buffer.alloc(4 * MIB, "acknowledged");
 

@@ -5,7 +5,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { Api } from "../support/api.ts";
 import { keeperPids, leftovers } from "../support/leftovers.ts";
 import { cgroupOf, isFrozen, pidsIn } from "../support/machine.ts";
-import { startServer, TestServer, until } from "../support/server.ts";
+import { expectNoLeftovers, startServer, TestServer, until, WITH_POOL } from "../support/server.ts";
 
 /** Stopping it checks that no process, mount, loop device, cgroup or folder is left. */
 async function freshServer(env = {}) {
@@ -15,7 +15,7 @@ async function freshServer(env = {}) {
 }
 
 test("after kill -9 and a restart, running sandboxes answer with all they had, and expired ones are gone", async () => {
-  const [server, api] = await freshServer();
+  const [server, api] = await freshServer(WITH_POOL);
   const kept = await api.create({ env: { KEPT: "variable" }, files: { note: "file" } });
   const idle = await api.create({ billing: "one_off" });
   const counting = await kept.start(
@@ -190,6 +190,6 @@ test("a server started on demand exits when idle, but not while it has a sandbox
   await box.close();
   await until(() => !server.isRunning, "the server to exit");
   expect(server.child.exitCode).toBe(0);
-  await until(() => leftovers(server.home).length === 0, "a clean machine", 10_000);
+  await expectNoLeftovers(server.home);
   await server.start({ CORRAL_IDLE_EXIT_MS: "0" });
 });

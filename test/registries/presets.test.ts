@@ -2,12 +2,11 @@
 import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
-import { PGlite } from "@electric-sql/pglite";
-import { PGLiteSocketServer } from "@electric-sql/pglite-socket";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { ROOT } from "../cli/support.ts";
 import { Api } from "../support/api.ts";
 import { commit, decoy, git, gitHandler, useFolder } from "../support/decoys.ts";
+import { startPostgres } from "../support/postgres.ts";
 import { useServer } from "../support/server.ts";
 
 const HOST = "host.corral.internal";
@@ -56,14 +55,11 @@ test("plain pip install works as the user", async () => {
 });
 
 test("sudo apt-get install works, and so does the database client that it brings", async () => {
-  const database = new PGLiteSocketServer({ db: await PGlite.create(), port: 0, host: "127.0.0.1" });
-  await database.start();
-  onTestFinished(() => database.stop().then(() => database.db.close()));
-  const [, port] = database.getServerConn().split(":");
+  await using database = await startPostgres();
+  const { host, port } = new URL(database.url);
   const box = await api.sandbox({ network: { allow: ["apt", `${HOST}:${port}`] } });
   await box.sh("sudo apt-get update && sudo apt-get install -y --no-install-recommends postgresql-client");
-  expect(await box.sh(`psql -At "host=${HOST} port=${port} user=postgres sslmode=disable" -c 'select 6 * 7'`)).toBe(
-    "42",
-  );
+  const url = `${database.url.replace(host, `${HOST}:${port}`)}?sslmode=disable`;
+  expect(await box.sh(["psql", "-At", url, "-c", "select 6 * 7"])).toBe("42");
   expect(await allowedRules(box)).toEqual(new Set(["apt", `${HOST}:${port}`]));
 }, 900_000);

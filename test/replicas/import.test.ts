@@ -9,7 +9,7 @@ import { build, run } from "../templates/support.ts";
 import { corral, TestCluster } from "./support.ts";
 
 test("an installation moves into a cluster with all that it has, and its home is then not served", async () => {
-  const server = await startServer({ env: { CORRAL_POOL_SIZE: "0" } });
+  const server = await startServer();
   const markPath = join(server.home, "imported.json");
   onTestFinished(() => {
     rmSync(markPath, { force: true });
@@ -41,7 +41,7 @@ test("an installation moves into a cluster with all that it has, and its home is
     // A second run finds nothing to do.
     importWith();
   }
-  const cluster = new TestCluster({ prepare, workers: 1, env: { CORRAL_POOL_SIZE: "0" } });
+  const cluster = new TestCluster({ prepare, workers: 1 });
   onTestFinished(() => cluster.stop());
   await cluster.start();
   await expect(server.start()).rejects.toThrow(/has been imported/);

@@ -17,7 +17,7 @@ import { corral, useCluster } from "./support.ts";
 
 const SLICE_MS = 8000;
 const cluster = useCluster({
-  env: { CORRAL_PRICES_SLICE_MS: `${SLICE_MS}`, CORRAL_POOL_SIZE: "0", CORRAL_CLUSTER_DRAIN_MS: "40000" },
+  env: { CORRAL_PRICES_SLICE_MS: `${SLICE_MS}`, CORRAL_CLUSTER_DRAIN_MS: "40000" },
 });
 const [api, owner] = [new Api(cluster), new Api(cluster, "ownerKey")];
 const AWAKE = { auto_sleep_ms: 0 };

@@ -8,11 +8,11 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect } from "vitest";
-import { keeperPids, leftovers } from "../support/leftovers.ts";
+import { keeperPids } from "../support/leftovers.ts";
 import { cgroupOf } from "../support/machine.ts";
 import { startPostgres } from "../support/postgres.ts";
 import { startBucket } from "../support/s3.ts";
-import { TestServer, until } from "../support/server.ts";
+import { expectNoLeftovers, TestServer, until } from "../support/server.ts";
 
 const CORRAL = fileURLToPath(new URL("../../bin/corral", import.meta.url));
 const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^CORRAL_(?!ASSETS)/.test(name)));
@@ -99,8 +99,7 @@ class TestWorker {
     await this.signal("SIGTERM");
     this.heal();
     this.#relay.close();
-    await until(() => leftovers(this.home).length === 0, "a clean machine", 30_000).catch(() => {});
-    expect(leftovers(this.home), this.log).toEqual([]);
+    await expectNoLeftovers(this.home, this.log);
     expect(this.log).not.toContain("was not handled");
     rmSync(this.home, { recursive: true });
   }
@@ -198,7 +197,7 @@ export class TestCluster {
       corral(["cluster", "migrate"], database);
     }
     const secrets = (role) => ({ CORRAL_CLUSTER_SECRETS_DIR: join(this.secretsDir, role) });
-    const pool = { CORRAL_POOL_SIZE: "1", CORRAL_POOL_MAX_SIZE: "0" };
+    const pool = { CORRAL_POOL_SIZE: "0", CORRAL_POOL_MAX_SIZE: "0" };
     const ofWorkers = { ...pool, ...s3, ...secrets("worker"), CORRAL_CLUSTER_DRAIN_MS: "120000", ...env };
     this.workers = Array.from({ length: workers }, (_, index) => new TestWorker(`node-${index}`, ofWorkers));
     await Promise.all(this.workers.map((worker) => worker.start()));

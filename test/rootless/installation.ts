@@ -10,7 +10,7 @@ export function installation(server: TestServer, user: TestUser) {
     await api.ok("POST", "/volumes", { name: "backed-up", size_mib: 16 });
     const box = await api.sandbox({ volumes: [{ name: "backed-up", path: "/data" }] });
     await box.sh("echo a > note; echo b > /data/note; sudo sh -c 'rm -r /etc/apt; mkdir /etc/apt; touch /etc/apt/new'");
-    const copy = new TestServer({ user, env: { CORRAL_POOL_SIZE: "0" } });
+    const copy = new TestServer({ user });
     const home = join(user.home, "restored");
     const backup = await user.corral(["backup", "all.tgz", "--no-assets"], { CORRAL_HOME: server.home });
     expect(backup.code, backup.stderr).toBe(0);

@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { describe, expect, test } from "vitest";
 import { Api } from "../support/api.ts";
-import { until, useServer } from "../support/server.ts";
+import { until, useServer, WITH_POOL } from "../support/server.ts";
 
-const api = new Api(useServer());
+const api = new Api(useServer({ env: WITH_POOL }));
 
 describe("a command", () => {
   test("keeps exact bytes apart on stdout and stderr", async () => {

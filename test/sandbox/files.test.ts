@@ -1,17 +1,17 @@
 import { execFileSync } from "node:child_process";
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { mkdtempSync, rmSync } from "node:fs";
 import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Header } from "tar/header";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { sha256 } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
 import { until, useServer } from "../support/server.ts";
 
 const server = useServer();
 const api = new Api(server);
-const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
 
 describe("a file", () => {
   test.each([0, 1, 131_072, 131_073, 40_000_000])("of %i bytes goes in and comes out whole", async (sizeBytes) => {

@@ -5,9 +5,9 @@ import { expect, test } from "vitest";
 import { Api } from "../support/api.ts";
 import { keeperPids } from "../support/leftovers.ts";
 import { pidsIn } from "../support/machine.ts";
-import { useServer } from "../support/server.ts";
+import { useServer, WITH_POOL } from "../support/server.ts";
 
-const server = useServer({ env: { HOST_ONLY_SECRET: "canary-7f3a" } });
+const server = useServer({ env: { ...WITH_POOL, HOST_ONLY_SECRET: "canary-7f3a" } });
 const api = new Api(server);
 
 test("it is gVisor, with nothing of the host in sight, even for root", async () => {

@@ -1,12 +1,12 @@
 import { createHash, randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { sha256 } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
-import { until, useServer } from "../support/server.ts";
+import { until, useServer, WITH_POOL } from "../support/server.ts";
 
-const api = new Api(useServer());
+const api = new Api(useServer({ env: WITH_POOL }));
 const feed = (process, body, close = false) => api.call("POST", `${process}/stdin?close=${close}`, undefined, { body });
-const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
 
 test("a background command is listed, fed and followed to its exit", async () => {
   const box = await api.sandbox();

@@ -3,7 +3,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { Corral, Sandbox } from "../../src/sdk/node.ts";
-import { codeOf, failureOf, PATIENTLY, standIn, TRANSPORTS, temporaryFolder } from "./support.ts";
+import { codeOf, failureOf, standIn, TRANSPORTS, temporaryFolder } from "./support.ts";
 
 const HEALTH = JSON.stringify({ ok: true, version: "1", instance: "i", pool_ready: 0 });
 const CREATED = JSON.stringify({ ok: true, data: { sandbox_id: "abc" }, charged_cents: 0, transaction_id: "t" });
@@ -140,6 +140,6 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
     const client = new Corral({ ...transport, url });
     expect(await codeOf(Sandbox.create({ client, signal: controller.signal }))).toBe("aborted");
     answer();
-    await expect.poll(() => calls, PATIENTLY).toEqual(["POST /api/v1/sandboxes", "DELETE /api/v1/sandboxes/abc"]);
+    await expect.poll(() => calls).toEqual(["POST /api/v1/sandboxes", "DELETE /api/v1/sandboxes/abc"]);
   });
 });

@@ -3,17 +3,7 @@ import { PassThrough, Readable } from "node:stream";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Corral, Sandbox } from "../../src/sdk/node.ts";
 import { useServer } from "../support/server.ts";
-import {
-  codeOf,
-  countRunning,
-  EVERY_BYTE,
-  failureOf,
-  PATIENTLY,
-  readUntil,
-  sequence,
-  sha256,
-  TRANSPORTS,
-} from "./support.ts";
+import { codeOf, countRunning, EVERY_BYTE, failureOf, readUntil, sequence, sha256, TRANSPORTS } from "./support.ts";
 
 const server = useServer();
 
@@ -23,7 +13,7 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
     sandbox = await Sandbox.create({ client: new Corral({ ...transport, url: server.url, apiKey: server.key }) });
   });
   afterAll(() => sandbox.close());
-  const running = (argument: string) => expect.poll(() => countRunning(sandbox, argument), PATIENTLY);
+  const running = (argument: string) => expect.poll(() => countRunning(sandbox, argument));
 
   // A callback sends exec down its other path, and the two must agree.
   describe.each([

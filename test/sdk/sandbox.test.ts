@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
 import { Corral, Sandbox } from "../../src/sdk/node.ts";
-import { useServer } from "../support/server.ts";
+import { useServer, WITH_POOL } from "../support/server.ts";
 import { codeOf, failureOf, TRANSPORTS } from "./support.ts";
 
-const server = useServer();
+const server = useServer({ env: WITH_POOL });
 
 describe.each(TRANSPORTS)("over %s", (name, transport) => {
   const connect = (apiKey = server.key) => new Corral({ ...transport, url: server.url, apiKey });

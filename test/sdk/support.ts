@@ -14,7 +14,6 @@ export const TRANSPORTS: [string, ClientOptions][] = [
 ];
 
 export const EVERY_BYTE = Uint8Array.from({ length: 256 }, (_, byte) => byte);
-export const PATIENTLY = { timeout: 30_000, interval: 50 };
 
 export const sha256 = (bytes: Uint8Array | string) => createHash("sha256").update(bytes).digest("hex");
 
@@ -47,7 +46,7 @@ export async function countRunning(sandbox: Sandbox, argument: string): Promise<
 /** Reads on until the output has `expected` in it. */
 export async function readUntil(child: Process, expected: string): Promise<string> {
   let text = "";
-  for await (const event of child.output({ signal: AbortSignal.timeout(PATIENTLY.timeout) })) {
+  for await (const event of child.output({ signal: AbortSignal.timeout(30_000) })) {
     if (event.type !== "gap") text += event.data;
     if (text.includes(expected)) return text;
   }

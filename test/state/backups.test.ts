@@ -11,7 +11,7 @@ import { rewritten } from "../support/backups.ts";
 import { until, useServer } from "../support/server.ts";
 import { act, EVERYTHING, FILES, mark, marksOf, tell } from "./task.ts";
 
-const options = { env: { CORRAL_POOL_SIZE: "0", CORRAL_PRICES_STORAGE_GIB_MONTH_CENTS: "200000" } };
+const options = { env: { CORRAL_PRICES_STORAGE_GIB_MONTH_CENTS: "200000" } };
 const [first, second] = [useServer(options), useServer(options)];
 const [source, target, owner] = [new Api(first), new Api(second), new Api(second, "ownerKey")];
 const stored = () => readdirSync(join(second.home, "snapshots"));

@@ -4,10 +4,10 @@ import { expect, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
 import { cliWith } from "../cli/support.ts";
 import { Api, Box } from "../support/api.ts";
-import { until, useServer } from "../support/server.ts";
+import { until, useServer, WITH_POOL } from "../support/server.ts";
 import { act, EVERYTHING, FILES, mark, marksOf, tell } from "./task.ts";
 
-const server = useServer();
+const server = useServer({ env: WITH_POOL });
 const api = new Api(server);
 const stored = () => readdirSync(join(server.home, "snapshots"));
 const childrenOf = async (box, params) =>

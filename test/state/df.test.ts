@@ -9,7 +9,7 @@ import { tryBuild } from "../templates/support.ts";
 import { act } from "./task.ts";
 
 const MIB = 2 ** 20;
-const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const server = useServer();
 const api = new Api(server);
 const usageOf = (caller) => caller.ok("GET", "/disk-usage");
 

@@ -5,7 +5,7 @@ import { Api, Box } from "../support/api.ts";
 import { until, useServer } from "../support/server.ts";
 import { act, EVERYTHING, mark, marksOf } from "./task.ts";
 
-const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const server = useServer();
 const owner = new Api(server, "ownerKey");
 const change = (agent, policy) => owner.ok("PATCH", `/keys/${agent.name}`, policy);
 

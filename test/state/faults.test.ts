@@ -23,7 +23,7 @@ import { cgroupOf, isFrozen } from "../support/machine.ts";
 import { startServer, until, useServer } from "../support/server.ts";
 import { act, EVERYTHING, FILES, mark, marksOf, tell } from "./task.ts";
 
-const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const server = useServer();
 const api = new Api(server);
 const scratch = useFolder();
 const pathIn = (box, name) => join(box.api.server.home, "sandboxes", box.id, name);
@@ -130,7 +130,7 @@ test("a disk that is full, or fills in the middle of a save, loses nothing", asy
   onTestFinished(() => void execFileSync("umount", ["--lazy", scratch]));
   const small = await startServer({
     under: scratch,
-    env: { CORRAL_POOL_SIZE: "0", CORRAL_LIMITS_MIN_FREE_DISK_MIB: "0" },
+    env: { CORRAL_LIMITS_MIN_FREE_DISK_MIB: "0" },
   });
   onTestFinished(() => small.stop());
   const box = await mark(await new Api(small).sandbox({ disk_mib: 64 }));

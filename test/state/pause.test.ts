@@ -4,10 +4,10 @@ import { expect, test } from "vitest";
 import { Api } from "../support/api.ts";
 import { leftovers } from "../support/leftovers.ts";
 import { cgroupOf, isFrozen } from "../support/machine.ts";
-import { until, useServer } from "../support/server.ts";
+import { until, useServer, WITH_POOL } from "../support/server.ts";
 import { act, EVERYTHING, FILES, mark, marksOf, reboot, tell } from "./task.ts";
 
-const server = useServer({ env: { CORRAL_PRICES_SLICE_MS: "2000" } });
+const server = useServer({ env: { ...WITH_POOL, CORRAL_PRICES_SLICE_MS: "2000" } });
 const api = new Api(server);
 const reaches = (box, fields) =>
   until(async () => {

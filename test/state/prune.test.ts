@@ -32,7 +32,7 @@ test("a prune deletes only the old assets that no home needs", async () => {
   mkdirSync(otherHome);
   new SharedAssets({ home: otherHome, assetsDir }).register([others], true);
 
-  const server = await startServer({ env: { CORRAL_ASSETS_DIR: assetsDir, CORRAL_POOL_SIZE: "0" } });
+  const server = await startServer({ env: { CORRAL_ASSETS_DIR: assetsDir } });
   onTestFinished(() => server.stop());
   const owner = new Api(server, "ownerKey");
   const { items } = await owner.ok("GET", "/disk-usage");

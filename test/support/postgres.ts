@@ -2,12 +2,12 @@ import { type ChildProcess, execFile, execFileSync, spawn } from "node:child_pro
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import pg from "pg";
+import { freePorts } from "./ports.ts";
 
 const DEBIAN_FOLDER = "/usr/lib/postgresql";
 const START_LIMIT_MS = 120_000;
@@ -27,14 +27,6 @@ function program(name: string): string {
 function unprivileged(): { uid?: number; gid?: number } {
   const idOf = (flag: string) => Number(execFileSync("id", [flag, "nobody"], { encoding: "utf8" }));
   return process.getuid?.() === 0 ? { uid: idOf("-u"), gid: idOf("-g") } : {};
-}
-
-async function freePort(): Promise<number> {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address() as AddressInfo;
-  await new Promise((resolve) => server.close(resolve));
-  return port;
 }
 
 /** Runs statements on a connection of their own, and returns the rows. */
@@ -70,7 +62,7 @@ export async function startPostgres({ isDurable = false } = {}) {
   const account = ["--username=corral", `--pwfile=${passwordFile}`, "--auth=scram-sha-256"];
   const locale = ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en"];
   await promisify(execFile)(program("initdb"), [data, "--no-sync", ...account, ...locale], options);
-  const port = await freePort();
+  const [port] = await freePorts(1);
   const url = `postgres://corral:${password}@127.0.0.1:${port}/postgres`;
   const settings = {
     ...{ port, listen_addresses: "127.0.0.1", unix_socket_directories: "" },

@@ -3,11 +3,11 @@ import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { homedir, tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "minio";
+import { freePorts } from "./ports.ts";
 
 const CACHE = process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache");
 const WEED = join(CACHE, "corral-tests/conda/seaweedfs/bin/weed");
@@ -22,14 +22,6 @@ export interface TestBucket {
   /** For looking at what is stored, and for damaging it. */
   client: Client;
   stop(): Promise<void>;
-}
-
-async function freePorts(count: number): Promise<number[]> {
-  const servers = Array.from({ length: count }, () => createServer().listen(0, "127.0.0.1"));
-  await Promise.all(servers.map((server) => once(server, "listening")));
-  const ports = servers.map((server) => (server.address() as AddressInfo).port);
-  await Promise.all(servers.map((server) => once(server.close(), "close")));
-  return ports;
 }
 
 /** Resolves when the bucket exists. SeaweedFS 4.18 holds up large writes for its first 15 s. */

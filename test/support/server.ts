@@ -21,13 +21,27 @@ export interface ServerOptions {
   user?: TestUser;
 }
 
-/** Polls until `check` returns something truthy, and returns it. */
+/** Test servers have no pool unless they ask: warming and refilling one is work that most tests gain nothing by. */
+export const WITH_POOL = { CORRAL_POOL_SIZE: "1" };
+
+/** Polls until `check` returns something truthy, and returns it. The last look begins after the time is up. */
 export async function until(check, what: string, timeoutMs = 60_000) {
-  for (const deadline = Date.now() + timeoutMs; Date.now() < deadline; await sleep(25)) {
+  const startMs = Date.now();
+  for (;;) {
+    const lookMs = Date.now();
     const result = await check();
     if (result) return result;
+    if (lookMs - startMs >= timeoutMs) throw new Error(`Waited ${timeoutMs} ms for ${what}`);
+    // A costly check or a long wait is polled less often, which leaves the CPUs to what is awaited.
+    await sleep(Math.min(Math.max(25, 3 * (Date.now() - lookMs), (lookMs - startMs) / 20), 250));
   }
-  throw new Error(`Waited ${timeoutMs} ms for ${what}`);
+}
+
+/** The kernel lets go of a loop device a moment after its last user, so this waits before it fails. */
+export async function expectNoLeftovers(home: string, log?: string) {
+  await until(() => leftovers(home).length === 0, "a clean machine", 30_000).catch(() =>
+    expect(leftovers(home), log).toEqual([]),
+  );
 }
 
 /** A real server process with a home of its own. */
@@ -62,7 +76,7 @@ export class TestServer {
     const variables = {
       ...Object.fromEntries(inherited),
       CORRAL_HOME: this.home,
-      CORRAL_POOL_SIZE: "1",
+      CORRAL_POOL_SIZE: "0",
       // A pool that grew with demand would spend the tests' two cores on sandboxes that nobody takes.
       CORRAL_POOL_MAX_SIZE: "0",
       ...this.#options.env,
@@ -112,9 +126,7 @@ export class TestServer {
     const headers = { authorization: `Bearer ${this.ownerKey}` };
     await fetch(`${this.url}/api/v1/shutdown`, { method: "POST", headers, body: '{"all":true}' });
     expect(await exited, this.log).toEqual([0, null]);
-    // The kernel lets go of a loop device a moment after its last user.
-    await until(() => leftovers(this.home).length === 0, "a clean machine", 30_000).catch(() => {});
-    expect(leftovers(this.home), this.log).toEqual([]);
+    await expectNoLeftovers(this.home, this.log);
     expect(this.log).not.toContain("was not handled");
     rmSync(this.home, { recursive: true });
     this.home = "";

@@ -6,7 +6,7 @@ import { Api, Box } from "../support/api.ts";
 import { until, useServer } from "../support/server.ts";
 import { build, eventsOf, outcomeOf, run, startBuild, tryBuild } from "./support.ts";
 
-const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const server = useServer();
 const api = new Api(server);
 const layers = () => readdirSync(join(server.home, "layers")).filter((name) => /^[0-9a-f]{32}-/.test(name));
 

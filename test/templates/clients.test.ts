@@ -8,7 +8,7 @@ import { temporaryFolder } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
 import { useServer } from "../support/server.ts";
 
-const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const server = useServer();
 const cli = cliWith(() => server.env);
 const client = () => new Corral({ url: server.url, apiKey: server.key });
 

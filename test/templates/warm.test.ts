@@ -7,7 +7,6 @@ import { build, tryBuild } from "./support.ts";
 
 const server = useServer({
   env: {
-    CORRAL_POOL_SIZE: "0",
     CORRAL_POOL_MAX_SIZE: "3",
     CORRAL_POOL_MEMORY_MIB: "400",
     CORRAL_PRICES_SLICE_MS: "1000",

@@ -1,10 +1,9 @@
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import { expect } from "vitest";
+import { sha256 } from "../sdk/support.ts";
 import { until } from "../support/server.ts";
 import type { Cases } from "./suite.ts";
-
-const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
 
 export const commands: Cases = {
   async "a command has its input, output, exit code, variables and folder"({ box, params }) {

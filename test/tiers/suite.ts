@@ -49,7 +49,7 @@ export function behavesAlike({
   const unknown = Object.keys(skips).find((name) => !names.includes(name));
   if (unknown) throw new Error(`There is no case "${unknown}" to skip.`);
 
-  const lab = useLab({ CORRAL_POOL_SIZE: "0", CORRAL_LIMITS_MAX_PROCESSES: String(MAX_PROCESSES), ...env }, serve);
+  const lab = useLab({ CORRAL_LIMITS_MAX_PROCESSES: String(MAX_PROCESSES), ...env }, serve);
   // The server may be another user's, and must read the lab's authority.
   chmodSync(lab.folder, 0o755);
   const scene = { lab, params: { isolation, ...SHAPE, memory_mib: memoryMib }, patienceMs: 60_000 * slowness } as Scene;

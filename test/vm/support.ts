@@ -3,7 +3,7 @@ import { ConfigSchema } from "../../src/server/config-schema.ts";
 import { inspectVm } from "../../src/server/setup/vm.ts";
 import { pidsIn } from "../support/machine.ts";
 
-export const EMULATING = { CORRAL_VM_EMULATION: "true", CORRAL_POOL_SIZE: "0" };
+export const EMULATING = { CORRAL_VM_EMULATION: "true" };
 export const SMALL = { isolation: "vm", vcpus: 1, memory_mib: 256, disk_mib: 256 };
 /** For a test that boots a few machines, on a busy host with no KVM. */
 export const SLOW = { timeout: 1_800_000 };
