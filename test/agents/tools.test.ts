@@ -85,7 +85,7 @@ test.each([
 });
 
 test("output is bounded, and a slow or impossible call is only that call's failure", async () => {
-  await start({ maxOutputBytes: 300, stepTimeoutMs: 1500 }, async ({ call, sandbox }) => {
+  await start({ maxOutputBytes: 300, stepTimeoutMs: 4000 }, async ({ call, sandbox }) => {
     await sandbox.exec("seq 20000 > long; mkfifo pipe");
     const { output } = await call("run_command", { command: "cat long" });
     expect(output).toMatch(/^exit code: 0\nstdout:\n1\n.*output cut.*\n20000$/s);

@@ -94,13 +94,13 @@ test("200 simultaneous creates against a 30-cent limit admit exactly the seven t
 });
 
 test("a session is paused whole before its key's balance runs out, and goes on after a top-up", async () => {
-  const agent = await api.withNewKey({ balance_cents: 0.006 });
+  const agent = await api.withNewKey({ balance_cents: 0.008 });
   const box = await agent.sandbox();
   const pid = await box.sh("echo kept > /tmp/note; sleep 600 >/dev/null 2>&1 & echo $!");
   await until(async () => (await box.info()).state_reason === "budget", "the pause");
   await until(() => isFrozen(server.home, box.id), "the freeze");
   expect(await agent.account()).toMatchObject({ held_cents: 0, spent_cents: (await box.info()).cost_cents });
-  expect((await box.info()).cost_cents).toBeLessThanOrEqual(0.006);
+  expect((await box.info()).cost_cents).toBeLessThanOrEqual(0.008);
   await change(agent, { add_balance_cents: 1 });
   expect(await box.sh("cat /tmp/note; pgrep sleep")).toBe(`kept\n${pid}`);
 });

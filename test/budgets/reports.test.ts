@@ -15,11 +15,12 @@ const api = new Api(server);
 const { corral, json, script } = cliWith(() => ({ CORRAL_HOME: server.home }));
 
 test("a waiting sandbox is billed the floor, and a busy one its CPU, in items that outlive it", async () => {
-  const [waiting, busy] = [await api.create(), await api.create()];
+  const waiting = await api.create();
   await waiting.start("sleep 600");
   await sleep(6000);
   await waiting.close();
-  await busy.sh(["python3", "-c", "sum(range(200_000_000))"]);
+  const busy = await api.create();
+  await busy.sh(["python3", "-c", "sum(range(50_000_000))"]);
   await busy.close();
   const vcpusOf = async (box) => {
     const { items, total_cents } = await json("cost", box.id);

@@ -11,7 +11,7 @@ import { compare, isKeyLike } from "../../src/cli/probe/rows.ts";
 import { parseTargets, targetName } from "../../src/cli/probe/targets.ts";
 import { Sandbox } from "../../src/sdk/node.ts";
 import { temporaryFolder } from "../sdk/support.ts";
-import { expectNoLeftovers, until, useServer } from "../support/server.ts";
+import { expectNoLeftovers, useServer } from "../support/server.ts";
 import { CLI, cliWith, launch } from "./support.ts";
 
 const server = useServer();

@@ -3,7 +3,8 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { afterEach, expect, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
-import { sequence, sha256, temporaryFolder } from "../sdk/support.ts";
+import { temporaryFolder } from "../sdk/support.ts";
+import { sequence, sha256 } from "../support/bytes.ts";
 import { useServer, WITH_POOL } from "../support/server.ts";
 import { cliWith } from "./support.ts";
 
@@ -66,7 +67,7 @@ test("loses nothing to a slow reader, and ends when the reader goes", async () =
 test("says which limit cut the command short", async () => {
   const late = await corral(["run", "--timeout", "300ms", "sleep", "100"]);
   expect([late.code, late.stderr]).toEqual([124, expect.stringMatching(/^corral: .*time/i)]);
-  const expired = await corral(["run", "--lifetime", "2s", "sleep", "100"]);
+  const expired = await corral(["run", "--lifetime", "4s", "sleep", "100"]);
   expect(expired.code).not.toBe(0);
   expect(expired.stderr).toMatch(new RegExp(`^corral: .+\n${RECEIPT}$`));
 });

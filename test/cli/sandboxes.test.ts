@@ -2,7 +2,8 @@ import * as fs from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
-import { countRunning, EVERY_BYTE, temporaryFolder } from "../sdk/support.ts";
+import { countRunning, temporaryFolder } from "../sdk/support.ts";
+import { EVERY_BYTE } from "../support/bytes.ts";
 import { useServer } from "../support/server.ts";
 import { cliWith } from "./support.ts";
 

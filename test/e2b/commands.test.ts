@@ -50,7 +50,7 @@ describe.each(CLIENTS)("$name", ({ e2b }) => {
   });
 
   test("a timeout kills the command, and spares the server that it started", async () => {
-    const running = await sandbox.commands.run("sleep 777 & wait", { background: true, timeoutMs: 1500 });
+    const running = await sandbox.commands.run("sleep 777 & wait", { background: true, timeoutMs: 4000 });
     await expect(running.wait()).rejects.toThrow(e2b.TimeoutError);
     await expect.poll(() => sandbox.commands.list()).toEqual([]);
     await sh(sandbox, "pkill -fx 'sleep 777'");

@@ -261,8 +261,12 @@ describe("over plain HTTP", () => {
     await sandbox.files.makeDir(deep);
     const watcher = await rpc("CreateWatcher", { path: "/tmp/busy", recursive: true });
     expect(await rpc("GetWatcherEvents", watcher, await sandboxOf(e2b))).toMatchObject({ code: "not_found" });
-    await sh(sandbox, `cd ${deep}; touch {1..1000}; sleep 0.5`);
-    await expect.poll(async () => (await rpc("GetWatcherEvents", watcher)).code).toBe("data_loss");
+    // A look takes the events that have arrived, so one that came too early needs another flood.
+    const overflow = async () => {
+      await sh(sandbox, `cd ${deep}; touch {1..1000}; sleep 0.5`);
+      return (await rpc("GetWatcherEvents", watcher)).code;
+    };
+    await expect.poll(overflow, { timeout: 120_000 }).toBe("data_loss");
     expect(await rpc("RemoveWatcher", watcher)).toEqual({});
     expect(await rpc("GetWatcherEvents", watcher)).toMatchObject({ code: "not_found" });
   });

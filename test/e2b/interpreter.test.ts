@@ -31,7 +31,8 @@ test("cells give their logs, values, errors, tables and charts", async () => {
 });
 
 test("a timeout interrupts the cell, and keeps the context", async () => {
-  expect(await failureOf(sandbox.runCode("y = 2\nwhile True: pass", { timeoutMs: 500 }))).toBeInstanceOf(TimeoutError);
+  await sandbox.runCode("y = 2");
+  expect(await failureOf(sandbox.runCode("while True: pass", { timeoutMs: 1000 }))).toBeInstanceOf(TimeoutError);
   expect((await sandbox.runCode("y")).text).toBe("2");
 });
 

@@ -74,7 +74,7 @@ export function useRegistry(folder: string, port: number) {
     writeFileSync(join(folder, "registry.yml"), JSON.stringify(settings));
     child = spawn("docker-registry", ["serve", join(folder, "registry.yml")], { stdio: ["ignore", "pipe", "ignore"] });
     child.stdout.on("data", (text) => (registry.log += text));
-    await until(() => fetch(`http://${host}/v2/`).catch(() => false), "the registry", 10_000);
+    await until(() => fetch(`http://${host}/v2/`).catch(() => false), "the registry");
   });
   afterAll(async () => void (child?.kill() && (await once(child, "exit"))));
 

@@ -8,7 +8,7 @@ import { brotliCompressSync, createGzip, deflateSync, gzipSync } from "node:zlib
 import { beforeEach, expect, test } from "vitest";
 import { WebSocketServer } from "ws";
 import { cliWith } from "../cli/support.ts";
-import { sha256 } from "../sdk/support.ts";
+import { sha256 } from "../support/bytes.ts";
 import { commit, git, gitHandler } from "../support/decoys.ts";
 import { pidsIn } from "../support/machine.ts";
 import { until } from "../support/server.ts";
@@ -124,7 +124,7 @@ test("nothing is sent for another Host, or to a server that cannot prove its nam
   };
   for (const [args, rule] of Object.entries(attempts)) {
     expect((await box.exec(`curl -fsS ${BEARER} ${args}`)).exit_code, args).not.toBe(0);
-    await until(async () => (await audit(box))[0].rule === rule, `${args} to be refused as ${rule}`, 5000);
+    await until(async () => (await audit(box))[0].rule === rule, `${args} to be refused as ${rule}`);
   }
   expect(requests).toEqual([]);
 });

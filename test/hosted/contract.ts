@@ -2,8 +2,8 @@
 import { randomBytes } from "node:crypto";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { Corral, Sandbox } from "../../src/sdk/node.ts";
-import { sha256 } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
+import { sha256 } from "../support/bytes.ts";
 import { until } from "../support/server.ts";
 
 /** A key that may use the service, and what the service says that it can do. */
@@ -86,9 +86,12 @@ export function describeContract(server, service: string) {
   });
 
   test("a timeout kills all that the command started, and output is cut at its limit", async () => {
-    const late = await shared.exec("(sleep 3; touch survived) & echo begun; sleep 60", { timeoutMs: 1500 });
+    const survivor = "until [ -e asked ]; do sleep 0.3; done; touch survived";
+    const late = await shared.exec(`(${survivor}) & echo begun; sleep 60`, { timeoutMs: 3000 });
     expect(late).toMatchObject({ timedOut: true, exitCode: 124, stdout: "begun\n" });
-    const long = await shared.exec("yes | head -c 900000; sleep 2; ls survived", { maxOutputBytes: 500_000 });
+    const long = await shared.exec("touch asked; yes | head -c 900000; sleep 2; ls survived", {
+      maxOutputBytes: 500_000,
+    });
     expect([long.stdout === "y\n".repeat(250_000), long.truncated, long.exitCode > 0]).toEqual([true, true, true]);
   });
 

@@ -29,7 +29,7 @@ test("with Corral dead it pauses by itself within the money held, and goes on wh
 
   await server.crash();
   expect(machine.deadlineMs).toBeLessThanOrEqual(Date.now() + paidForMs);
-  await until(() => cloud.find(machine.id).state === "paused", "it to pause", 10_000);
+  await until(() => cloud.find(machine.id).state === "paused", "it to pause");
   await server.start();
   await until(() => machine.state === "running", "it to be resumed");
   expect(await sandbox.processes()).toContainEqual(expect.objectContaining({ processId: id, exit: null }));

@@ -1,7 +1,8 @@
 import { chmodSync, existsSync, readdirSync, readFileSync, readlinkSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { EVERY_BYTE, temporaryFolder } from "../sdk/support.ts";
+import { temporaryFolder } from "../sdk/support.ts";
+import { EVERY_BYTE } from "../support/bytes.ts";
 import { commit, git } from "../support/decoys.ts";
 import { useServer } from "../support/server.ts";
 import { GUEST_PROJECT, overHttp, overStdio, REVISIONS, writeFiles } from "./support.ts";

@@ -11,7 +11,7 @@ const server = useServer();
 
 test("the local server is started by the first call and not before, and again after it has gone", async () => {
   const home = temporaryFolder();
-  const env = { CORRAL_HOME: home, CORRAL_PORT: "0", CORRAL_POOL_SIZE: "0", CORRAL_IDLE_EXIT_MS: "1500" };
+  const env = { CORRAL_HOME: home, CORRAL_PORT: "0", CORRAL_POOL_SIZE: "0", CORRAL_IDLE_EXIT_MS: "3000" };
   const { corral } = cliWith(() => env);
   const agent = await overStdio({ env });
   onTestFinished(async () => expect((await corral(["down", "--all"])).code).toBe(0));

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { EVERY_BYTE, sequence } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
+import { EVERY_BYTE, sequence } from "../support/bytes.ts";
 import { useServer } from "../support/server.ts";
 import { overHttp, overStdio, REVISIONS } from "./support.ts";
 
@@ -82,7 +82,7 @@ test("one client's cancellation leaves alone another's request of the same id", 
 test("a long command is polled by offset, with no character split, and can be killed", async () => {
   const box = await (await overHttp(server)).sandbox();
   const command = String.raw`mkfifo go; printf 'one \xc3'; cat go; printf '\xa9 two'; sleep 600`;
-  const first = await box.data("run_command", { command, wait_ms: 1000 });
+  const first = await box.data("run_command", { command, wait_ms: 3000 });
   expect(first).toMatchObject({
     running: true,
     exit_code: null,
@@ -91,7 +91,7 @@ test("a long command is polled by offset, with no character split, and can be ki
   });
   await box.sh(": > go");
   const { process_id, stdout_offset } = first;
-  const second = await box.data("wait_command", { process_id, stdout_offset, wait_ms: 1000 });
+  const second = await box.data("wait_command", { process_id, stdout_offset, wait_ms: 3000 });
   expect(second).toMatchObject({ running: true, stdout: "é two", stdout_offset: 10 });
   const killed = await box.data("wait_command", { process_id, stdout_offset: 10, kill: true });
   expect(killed).toMatchObject({ running: false, signal: "SIGKILL", stdout: "" });

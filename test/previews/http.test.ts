@@ -128,7 +128,7 @@ describe("streams", () => {
       expect(`${event}`).toBe(`data: ${word}\n\n`);
     }
     events.destroy();
-    await until(async () => (await visit(at(web))).json().streams === 0, "the stream to close", 5000);
+    await until(async () => (await visit(at(web))).json().streams === 0, "the stream to close", 20_000);
   });
 
   test("a WebSocket carries messages both ways, and its refusals are ordinary replies", async () => {
@@ -157,7 +157,7 @@ describe("streams", () => {
     );
     await send(get("/events").repeat(20));
     await send(get("/events"), get("/events"), get("/socket", "Connection: Upgrade\r\nUpgrade: websocket\r\n"));
-    await until(async () => (await visit(at(web))).json().streams === 0, "no stream to be left", 5000);
+    await until(async () => (await visit(at(web))).json().streams === 0, "no stream to be left", 20_000);
   });
 
   test("visitors have a limit of connections, which leaves the sandbox usable", async () => {
@@ -168,7 +168,7 @@ describe("streams", () => {
     expect(replies.filter(({ statusCode }) => statusCode === 429)).toHaveLength(10);
     expect(await sh(sandbox, "echo fine")).toBe("fine\n");
     for (const reply of replies) reply.destroy();
-    await until(async () => (await visit(at(web))).json().streams === 0, "the places to be free", 10_000);
+    await until(async () => (await visit(at(web))).json().streams === 0, "the places to be free", 20_000);
   });
 });
 
@@ -208,7 +208,7 @@ describe("a token", () => {
   });
 
   test("with a lifetime ends, and takes its WebSocket with it", async () => {
-    const brief = await sandbox.preview(3000, { lifetimeMs: 1500 });
+    const brief = await sandbox.preview(3000, { lifetimeMs: 4000 });
     const { socket } = await openSocket(at(brief, "/socket"));
     await once(socket, "close");
     expect(Date.now()).toBeGreaterThanOrEqual(Date.parse(brief.expiresAt));

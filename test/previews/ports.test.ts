@@ -124,7 +124,7 @@ test("a side that does not read holds the other back, and nothing else", async (
   pour();
   await once(flood, "readable");
   const isStill = async () => Date.now() - worker.condition("main").activeAtMs > 300;
-  await until(isStill, "both to stall", 20_000);
+  await until(isStill, "both to stall");
   expect(takenMib).toBeLessThan(64);
   expect(flood.readableLength).toBeLessThan(MIB);
   expect(await ask(ECHO, "still here")).toBe("still here");
@@ -157,7 +157,7 @@ test("open connections have their own limit, take no calls' places, and are acti
   const open = await Promise.all(Array.from({ length: LIMITS.portConnections }, () => connect(ECHO)));
   await expect(connect(ECHO)).rejects.toMatchObject({ code: "too_many_operations" });
   expect((await run("echo fine")).stdout.toString()).toBe("fine\n");
-  await until(() => Date.now() - worker.condition("main").activeAtMs > 1200, "it to look idle", 20_000);
+  await until(() => Date.now() - worker.condition("main").activeAtMs > 1200, "it to look idle");
   const beforeMs = Date.now();
   open[0].write("x");
   await once(open[0], "data");

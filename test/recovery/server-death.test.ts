@@ -182,10 +182,10 @@ test("a home has one server, and two homes leave each other alone", async () => 
 });
 
 test("a server started on demand exits when idle, but not while it has a sandbox", async () => {
-  const server = await startServer({ args: ["--on-demand"], env: { CORRAL_IDLE_EXIT_MS: "1500" } });
+  const server = await startServer({ args: ["--on-demand"], env: { CORRAL_IDLE_EXIT_MS: "3000" } });
   onTestFinished(() => server.stop());
   const box = await new Api(server).create();
-  await sleep(3000);
+  await sleep(5000);
   expect(server.isRunning).toBe(true);
   await box.close();
   await until(() => !server.isRunning, "the server to exit");

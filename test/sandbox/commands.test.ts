@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { describe, expect, test } from "vitest";
 import { Api } from "../support/api.ts";
+import { zeros } from "../support/bytes.ts";
 import { until, useServer, WITH_POOL } from "../support/server.ts";
 
 const api = new Api(useServer({ env: WITH_POOL }));
@@ -79,11 +80,7 @@ describe("a command", () => {
     const escapes = "setsid sleep 1001 & (env -i nohup sleep 1002 &) ; sudo setsid -f sleep 1003; trap '' TERM";
     const result = await box.exec(`${escapes}; echo partial; sleep 1004`, { timeout_ms: 4000 });
     expect(result).toMatchObject({ timed_out: true, exit_code: 124, reason: "timeout", stdout: "partial\n" });
-    await until(
-      async () => (await box.sh("pgrep -a sleep | cut -d' ' -f2-")) === "sleep 1000",
-      "the tree to die",
-      10_000,
-    );
+    await until(async () => (await box.sh("pgrep -a sleep | cut -d' ' -f2-")) === "sleep 1000", "the tree to die");
   });
 
   test("is killed when its caller goes away", async () => {
@@ -94,12 +91,12 @@ describe("a command", () => {
     await until(async () => (await count()) === "1", "the command to start");
     leaving.abort();
     await expect(call).rejects.toThrow();
-    await until(async () => (await count()) === "0", "the command to die", 10_000);
+    await until(async () => (await count()) === "0", "the command to die");
   });
 
   test("has its output cut at the limit, and still runs to its end", async () => {
     const box = await api.sandbox();
-    const result = await box.exec("head -c 50000000 /dev/zero | tr '\\0' a; echo end >&2", { max_output_bytes: 10 });
+    const result = await box.exec(`printf ${"a".repeat(20)}; ${zeros(50)}; echo end >&2`, { max_output_bytes: 10 });
     expect(result).toMatchObject({ stdout: "a".repeat(10), stderr: "end\n", truncated: true, exit_code: 0 });
     expect(await box.exec("printf 12345", { max_output_bytes: 5 })).toMatchObject({ truncated: false });
     const flood = await box.exec("yes", { timeout_ms: 1500 });

@@ -6,8 +6,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Header } from "tar/header";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { sha256 } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
+import { sha256 } from "../support/bytes.ts";
 import { until, useServer } from "../support/server.ts";
 
 const server = useServer();
@@ -194,5 +194,5 @@ test("a watch reports changes, in new folders too", async () => {
   }
   expect(seen).toEqual(expect.arrayContaining(["create a", "create x", "create x/y/up", "remove a", "remove x/y/z"]));
   expect(seen.join()).not.toContain("corral-upload");
-  await until(async () => (await box.sh("pgrep -c -x init")) === "1", "the watcher to end", 10_000);
+  await until(async () => (await box.sh("pgrep -c -x init")) === "1", "the watcher to end");
 });

@@ -2,10 +2,11 @@ import { statSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Api } from "../support/api.ts";
+import { zeros } from "../support/bytes.ts";
 import { cgroupOf, isFrozen } from "../support/machine.ts";
 import { until, useServer } from "../support/server.ts";
 
-const server = useServer({ env: { CORRAL_LIMITS_MAX_PROCESSES: "100" } });
+const server = useServer({ env: { CORRAL_LIMITS_MAX_PROCESSES: "50" } });
 const api = new Api(server);
 const python = (code) => ["python3", "-c", code];
 
@@ -32,7 +33,9 @@ describe("memory", () => {
     expect(await box.sh(python("x = bytearray(b'x') * (220 << 20); import time; time.sleep(1); print('held')"))).toBe(
       "held",
     );
-    expect(await box.sh("dd if=/dev/zero of=big bs=1M count=900 && dd if=big bs=1M | wc -c")).toBe(String(900 << 20));
+    expect(await box.sh("dd if=/dev/zero of=big bs=1M count=900 && dd if=big of=/dev/null bs=1M 2>&1")).toContain(
+      `${900 << 20} bytes`,
+    );
     expect((await box.info()).crashes).toBe(0);
   });
 
@@ -64,7 +67,7 @@ describe("memory", () => {
   test("in /tmp and /dev/shm runs out cleanly, and root cannot mount more", async () => {
     const box = await api.sandbox({ memory_mib: 256 });
     for (const path of ["/tmp/x", "/dev/shm/x"]) {
-      expect((await box.exec(`head -c 1G /dev/zero > ${path}`)).stderr).toContain("No space left");
+      expect((await box.exec(`${zeros(1000)} > ${path}`)).stderr).toContain("No space left");
     }
     expect((await box.exec("sudo mount -t tmpfs none /mnt")).exit_code).not.toBe(0);
     expect((await box.info()).crashes).toBe(0);
@@ -82,8 +85,8 @@ try:
         count += 1
 except BlockingIOError: print(count)`;
   const count = Number(await box.sh(python(code), { user }));
-  expect(count).toBeGreaterThan(90);
-  expect(count).toBeLessThanOrEqual(100);
+  expect(count).toBeGreaterThan(40);
+  expect(count).toBeLessThanOrEqual(50);
   expect((await box.exec("ulimit -u 5000", { user })).exit_code).toBe(1);
 });
 
@@ -93,7 +96,7 @@ test("a fork bomb harms no neighbour, and one signal clears it", async () => {
   for await (const event of box.events(`${bomb}/output`)) if (/Resource temporarily/.test(event.bytes)) break;
   for (let round = 0; round < 10; round++) expect(await neighbour.sh("echo fine")).toBe("fine");
   await api.ok("POST", `${bomb}/signal`, { signal: "KILL", tree: true });
-  await until(async () => Number(await box.sh("ps -e --no-headers | wc -l")) <= 4, "the bomb to be gone", 20_000);
+  await until(async () => Number(await box.sh("ps -e --no-headers | wc -l")) <= 4, "the bomb to be gone");
   expect((await box.info()).crashes).toBe(0);
 });
 

@@ -1,8 +1,8 @@
 import { createHash, randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { sha256 } from "../sdk/support.ts";
 import { Api } from "../support/api.ts";
+import { sha256, zeros } from "../support/bytes.ts";
 import { until, useServer, WITH_POOL } from "../support/server.ts";
 
 const api = new Api(useServer({ env: WITH_POOL }));
@@ -33,9 +33,9 @@ test("a signal reaches the command's group, and with `tree` what has left it", a
   expect(await api.call("POST", `${process}/signal`, { signal: "SIGNOPE" })).toMatchObject({ status: 400 });
   await api.ok("POST", `${process}/signal`, { signal: "term" });
   expect((await box.follow(process)).last).toMatchObject({ exit_code: 143, signal: "SIGTERM" });
-  await until(async () => (await sleepers()) === "901", "the group to die", 10_000);
+  await until(async () => (await sleepers()) === "901", "the group to die");
   await api.ok("POST", `${process}/signal`, { signal: "SIGKILL", tree: true });
-  await until(async () => (await sleepers()) === "", "the tree to die", 10_000);
+  await until(async () => (await sleepers()) === "", "the tree to die");
 });
 
 test("an unknown process is a 404 on every route", async () => {
@@ -60,7 +60,9 @@ test("a reader that does not read holds the command up, and loses nothing", asyn
 
 test("output survives dropped connections, byte for byte", async () => {
   const box = await api.sandbox();
-  const expected = (await box.sh("head -c 90000000 /dev/urandom | tee data | sha256sum")).split(" ")[0];
+  const expected = (await box.sh("dd if=/dev/urandom of=data bs=1MB count=90 iflag=fullblock && sha256sum data")).split(
+    " ",
+  )[0];
   const process = await box.start(["cat", "data"]);
   const hash = createHash("sha256");
   let [offset, connections, exited] = [0, 0, false];
@@ -82,7 +84,7 @@ test("output survives dropped connections, byte for byte", async () => {
 
 test("output that is no longer kept is reported as a gap", async () => {
   const box = await api.sandbox({ memory_mib: 512 });
-  const process = await box.start("head -c 20000000 /dev/zero");
+  const process = await box.start(zeros(20));
   expect((await box.follow(process)).stdout.length).toBe(20_000_000);
   const again = await box.follow(process);
   expect(again.stdout.length).toBe(8 * 1024 * 1024);
@@ -106,7 +108,7 @@ test("a terminal has a size that can change, job control and an end of input", a
   })();
   const type = async (keys, awaited) => {
     await feed(process, keys);
-    await until(() => screen.includes(awaited), `${awaited} after ${keys}`, 20_000).catch(() =>
+    await until(() => screen.includes(awaited), `${awaited} after ${keys}`).catch(() =>
       expect(screen).toContain(awaited),
     );
   };

@@ -2,8 +2,9 @@ import { randomBytes } from "node:crypto";
 import { PassThrough, Readable } from "node:stream";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Corral, Sandbox } from "../../src/sdk/node.ts";
+import { EVERY_BYTE, sequence, sha256, zeros } from "../support/bytes.ts";
 import { useServer } from "../support/server.ts";
-import { codeOf, countRunning, EVERY_BYTE, failureOf, readUntil, sequence, sha256, TRANSPORTS } from "./support.ts";
+import { codeOf, countRunning, failureOf, readUntil, TRANSPORTS } from "./support.ts";
 
 const server = useServer();
 
@@ -138,7 +139,7 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
   });
 
   test("wait neither steals from a slow reader nor hangs inside its loop", async () => {
-    const child = await sandbox.start("head -c 50000000 /dev/zero; echo end >&2; sleep 100");
+    const child = await sandbox.start(`${zeros(50)}; echo end >&2; sleep 100`);
     const exited = child.wait();
     let sizeBytes = 0;
     for await (const event of child.output({ encoding: "bytes" })) {
@@ -152,7 +153,7 @@ describe.each(TRANSPORTS)("over %s", (_, transport) => {
   });
 
   test("output that is no longer kept comes as a gap", async () => {
-    const child = await sandbox.start("head -c 40000000 /dev/zero");
+    const child = await sandbox.start(zeros(40));
     await child.wait();
     const sizes = { gap: 0, stdout: 0, stderr: 0 };
     for await (const event of child) sizes[event.type] += event.type === "gap" ? event.sizeBytes : event.data.length;

@@ -5,8 +5,9 @@ import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Corral, type FileChange, type Files, Sandbox } from "../../src/sdk/node.ts";
+import { EVERY_BYTE, sha256 } from "../support/bytes.ts";
 import { useServer } from "../support/server.ts";
-import { codeOf, EVERY_BYTE, sha256, TRANSPORTS, temporaryFolder } from "./support.ts";
+import { codeOf, TRANSPORTS, temporaryFolder } from "./support.ts";
 
 const server = useServer();
 

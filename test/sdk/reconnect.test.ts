@@ -1,7 +1,8 @@
 import { describe, expect, test } from "vitest";
 import { Corral, Sandbox } from "../../src/sdk/node.ts";
+import { sequence, sha256 } from "../support/bytes.ts";
 import { useServer } from "../support/server.ts";
-import { codeOf, cuttableProxy, readUntil, sequence, sha256, TRANSPORTS } from "./support.ts";
+import { codeOf, cuttableProxy, readUntil, TRANSPORTS } from "./support.ts";
 
 const server = useServer();
 

@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { createServer as createHttpServer, type RequestListener } from "node:http";
@@ -12,13 +11,6 @@ export const TRANSPORTS: [string, ClientOptions][] = [
   ["node:http", {}],
   ["fetch", { fetch }],
 ];
-
-export const EVERY_BYTE = Uint8Array.from({ length: 256 }, (_, byte) => byte);
-
-export const sha256 = (bytes: Uint8Array | string) => createHash("sha256").update(bytes).digest("hex");
-
-/** What `seq COUNT` prints. */
-export const sequence = (count: number) => Array.from({ length: count }, (_, index) => `${index + 1}\n`).join("");
 
 export async function failureOf(call: Promise<unknown>): Promise<CorralError> {
   const error = await call.then(

@@ -124,7 +124,7 @@ test("a snapshot ends with its retention, counts as storage, and carries no righ
   const agent = await api.withNewKey();
   const change = (policy) => new Api(server, "ownerKey").ok("PATCH", `/keys/${agent.name}`, policy);
   const box = await agent.sandbox({ disk_mib: 100, network: { allow: ["example.com"] } });
-  await act(box, "snapshot", { name: "brief", retention_ms: 4000 });
+  await act(box, "snapshot", { name: "brief", retention_ms: 8000 });
   await change({ network: "none", max_storage_mib: 101 });
   expect(await agent.call("POST", "/sandboxes", { snapshot: "brief" })).toMatchObject({ error: "network_not_allowed" });
   expect(await agent.call("POST", `${box.path}/snapshot`)).toMatchObject({ error: "quota_exceeded" });

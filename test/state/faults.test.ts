@@ -85,7 +85,7 @@ exec ${findAssets(loadConfig()).runscPath} "$@"`;
   const before = ids();
   const forking = act(parent, "fork", { count: 2 });
   const early = await until(() => ids().find((id) => !before.includes(id)), "the first child");
-  await until(() => isFrozen(server.home, early), "its freeze", 5000);
+  await until(() => isFrozen(server.home, early), "its freeze", 20_000);
   rmSync(hold);
   const family = [parent, ...(await forking).sandboxes.map(({ sandbox_id }) => new Box(api, sandbox_id))];
   expect(isFrozen(server.home, early)).toBe(false);

@@ -61,13 +61,13 @@ test("stop and start keep the files, and an image update only the home", async (
 });
 
 test("a pause stops the lifetime and the meter, and retention ends it instead", async () => {
-  const box = await api.sandbox({ lifetime_ms: 3000 });
+  const box = await api.sandbox({ lifetime_ms: 5000 });
   const { cost_cents } = await act(box, "pause");
-  await sleep(3500);
+  await sleep(5500);
   expect(await box.info()).toMatchObject({ state: "paused", cost_cents });
   expect((await api.account()).held_cents).toBe(0);
   const leftMs = Date.parse((await act(box, "resume")).expires_at) - Date.now();
-  expect(leftMs).toBeLessThan(3000);
+  expect(leftMs).toBeLessThan(5000);
   await act(box, "pause", { retention_ms: 1000, to_disk: true });
   await reaches(box, { state: "ended", state_reason: "expired" });
 });

@@ -114,7 +114,7 @@ corral service list $id | cut -c1-4; corral service remove $id one`);
   expect([code, stdout], stderr).toEqual([0, "NAME\none \ntwo \n"]);
   expect(await box.data("keep_running", { action: "list" })).toMatchObject({ services: [{ name: "two" }] });
   await box.data("keep_running", { action: "remove", name: "two" });
-  expect(await box.sh("sleep 0.2; pgrep -cx sleep; true")).toBe("0\n");
+  await expect.poll(() => box.sh("pgrep -cx sleep; true")).toBe("0\n");
 });
 
 test("a bad replacement brings back even a service that is never restarted", async () => {

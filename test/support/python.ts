@@ -9,6 +9,6 @@ const PYTHON = fileURLToPath(new URL("../../.test-venv/bin/python", import.meta.
 /** Returns what it printed. A failure's message has its stderr. */
 export async function python(args: string[], { env = {}, cwd = undefined, timeoutMs = 110_000 } = {}) {
   if (!existsSync(PYTHON)) throw new Error("The tests' Python is missing. Run scripts/lib/make-test-venv.");
-  const options = { env: { ...process.env, PYTHONDONTWRITEBYTECODE: "1", ...env }, cwd, timeout: timeoutMs };
+  const options = { env: { ...process.env, ...env }, cwd, timeout: timeoutMs };
   return promisify(execFile)(PYTHON, args, options);
 }

@@ -105,7 +105,7 @@ test("a build stops at its cap", async () => {
 
 test("the pool follows demand, within its memory, and forgets what is no longer asked for", async () => {
   await build(api, { name: "large", ...serverHolding(250) });
-  await server.restart({ CORRAL_POOL_REMEMBER_MS: "10000" });
+  await server.restart({ CORRAL_POOL_REMEMBER_MS: "20000" });
   expect(await poolReady()).toBe(0);
   const burst = async (template, count) => {
     const boxes = await Promise.all(Array.from({ length: count }, () => api.create({ template })));

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import { expect } from "vitest";
-import { sha256 } from "../sdk/support.ts";
+import { sha256 } from "../support/bytes.ts";
 import { until } from "../support/server.ts";
 import type { Cases } from "./suite.ts";
 

@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { zeros } from "../support/bytes.ts";
 import type { Cases } from "./suite.ts";
 
 export const SHAPE = { vcpus: 1, memory_mib: 256, disk_mib: 100 };
@@ -56,7 +57,7 @@ export const limits: Cases = {
   },
 
   async "/tmp runs out cleanly"({ box, patienceMs }) {
-    const { stderr } = await box.exec("head -c 1G /dev/zero > /tmp/big; rm /tmp/big", { timeout_ms: patienceMs });
+    const { stderr } = await box.exec(`${zeros(1000)} > /tmp/big; rm /tmp/big`, { timeout_ms: patienceMs });
     expect(stderr).toContain("No space left");
   },
 
