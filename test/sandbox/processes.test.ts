@@ -60,9 +60,8 @@ test("a reader that does not read holds the command up, and loses nothing", asyn
 
 test("output survives dropped connections, byte for byte", async () => {
   const box = await api.sandbox();
-  const expected = (await box.sh("dd if=/dev/urandom of=data bs=1MB count=90 iflag=fullblock && sha256sum data")).split(
-    " ",
-  )[0];
+  await box.sh("dd if=/dev/urandom of=data bs=1MB count=90 iflag=fullblock");
+  const [expected] = (await box.sh("sha256sum data")).split(" ");
   const process = await box.start(["cat", "data"]);
   const hash = createHash("sha256");
   let [offset, connections, exited] = [0, 0, false];

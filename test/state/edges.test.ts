@@ -59,7 +59,8 @@ test("a sandbox whose limit is raised while it is being saved goes on without a 
   await until(() => existsSync(join(server.home, "sandboxes", box.id, "held-still")), "the save");
   await change(agent, { monthly_limit_cents: 5 });
   await until(() => !existsSync(join(server.home, "sandboxes", box.id, "held-still")), "it to be let go", 30_000);
-  await until(async () => (await box.info()).memory === "resident", "its memory", 20_000);
+  // Sooner than the next renewal of its lease, which would load it too.
+  await until(async () => (await box.info()).memory === "resident", "its memory", 12_000);
   await server.restart();
 });
 
