@@ -1,4 +1,4 @@
-# Shares jobs between lanes. The script that sources this defines `run_job JOB` and `needs_of JOB`.
+# Shares jobs between lanes. The script that sources this defines `run_job JOB LANE` and `needs_of JOB`.
 
 is_among() { [[ $1 != *" "* && " ${*:2} " == *" $1 "* ]]; }
 
@@ -25,10 +25,13 @@ readiness_of() {
 }
 
 start_job() {
+  local lane=0
+  while is_among "$lane" "${lanes_taken[@]}"; do lane=$((lane + 1)); done
+  lanes_taken[$1]=$lane
   outcomes[$1]=running
   starts[$1]=$SECONDS
   # Beside other jobs, its output is held back so that it stays in one piece.
-  if [[ $is_live == true ]]; then (run_job "$1" 2>&1 | tee "$logs/$1.log") & else run_job "$1" &>"$logs/$1.log" & fi
+  if [[ $is_live == true ]]; then (run_job "$1" "$lane" 2>&1 | tee "$logs/$1.log") & else run_job "$1" "$lane" &>"$logs/$1.log" & fi
   running[$!]=$1
 }
 
@@ -51,7 +54,7 @@ collect_what_has_ended() {
     for pid in "${!running[@]}"; do
       if kill -0 "$pid" 2>/dev/null; then continue; fi
       job=${running[$pid]} has_collected=true
-      unset "running[$pid]"
+      unset "running[$pid]" "lanes_taken[$job]"
       if wait "$pid"; then outcomes[$job]=passed; else outcomes[$job]=FAILED; fi
       seconds[$job]=$((SECONDS - starts[$job]))
       if [[ $is_live == false ]]; then echo "==== $job ${outcomes[$job]} ====" && cat "$logs/$job.log"; fi
@@ -79,7 +82,7 @@ summarize() {
 # run_queue FOLDER_FOR_LOGS LANES JOB...: a free lane takes the first job that is ready. What others need goes first.
 run_queue() {
   local logs=$1 lanes=$2 is_live=false job queue=()
-  local -A outcomes=() starts=() seconds=() running=()
+  local -A outcomes=() starts=() seconds=() running=() lanes_taken=()
   shift 2
   if [[ $# -eq 1 ]]; then is_live=true lanes=1; fi
   for job in "$@"; do enqueue_needs "$job"; done
