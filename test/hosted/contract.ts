@@ -1,11 +1,10 @@
 /** What every service does alike. It needs only a server, so it runs against a live provider too. */
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { Corral, Sandbox } from "../../src/sdk/node.ts";
 import { Api } from "../support/api.ts";
+import { sha256 } from "../support/bytes.ts";
 import { until } from "../support/server.ts";
-
-const digestOf = (bytes) => createHash("sha256").update(bytes).digest("hex");
 
 /** A key that may use the service, and what the service says that it can do. */
 export class Customer {
@@ -87,9 +86,12 @@ export function describeContract(server, service: string) {
   });
 
   test("a timeout kills all that the command started, and output is cut at its limit", async () => {
-    const late = await shared.exec("(sleep 3; touch survived) & echo begun; sleep 60", { timeoutMs: 1500 });
+    const survivor = "until [ -e asked ]; do sleep 0.3; done; touch survived";
+    const late = await shared.exec(`(${survivor}) & echo begun; sleep 60`, { timeoutMs: 3000 });
     expect(late).toMatchObject({ timedOut: true, exitCode: 124, stdout: "begun\n" });
-    const long = await shared.exec("yes | head -c 900000; sleep 2; ls survived", { maxOutputBytes: 500_000 });
+    const long = await shared.exec("touch asked; yes | head -c 900000; sleep 2; ls survived", {
+      maxOutputBytes: 500_000,
+    });
     expect([long.stdout === "y\n".repeat(250_000), long.truncated, long.exitCode > 0]).toEqual([true, true, true]);
   });
 
@@ -116,7 +118,7 @@ export function describeContract(server, service: string) {
     const { files } = shared;
     const [path, bytes] = ["deep/it's a $file", randomBytes(9 * 2 ** 20)];
     expect(await files.write(path, bytes, { mode: 0o600 })).toMatchObject({ sizeBytes: bytes.length, mode: 0o600 });
-    expect(digestOf(await files.read(path))).toBe(digestOf(bytes));
+    expect(sha256(await files.read(path))).toBe(sha256(bytes));
     await files.move(path, "deep/er/moved");
     expect((await files.list("deep", { depth: 2 })).map(({ name, type }) => `${name} ${type}`)).toEqual([
       "er directory",

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { createHash, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { mkdtempSync, rmSync } from "node:fs";
 import { connect } from "node:net";
 import { tmpdir } from "node:os";
@@ -7,11 +7,11 @@ import { join } from "node:path";
 import { Header } from "tar/header";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Api } from "../support/api.ts";
+import { sha256 } from "../support/bytes.ts";
 import { until, useServer } from "../support/server.ts";
 
 const server = useServer();
 const api = new Api(server);
-const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
 
 describe("a file", () => {
   test.each([0, 1, 131_072, 131_073, 40_000_000])("of %i bytes goes in and comes out whole", async (sizeBytes) => {
@@ -194,5 +194,5 @@ test("a watch reports changes, in new folders too", async () => {
   }
   expect(seen).toEqual(expect.arrayContaining(["create a", "create x", "create x/y/up", "remove a", "remove x/y/z"]));
   expect(seen.join()).not.toContain("corral-upload");
-  await until(async () => (await box.sh("pgrep -c -x init")) === "1", "the watcher to end", 10_000);
+  await until(async () => (await box.sh("pgrep -c -x init")) === "1", "the watcher to end");
 });

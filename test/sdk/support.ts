@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { createServer as createHttpServer, type RequestListener } from "node:http";
@@ -12,14 +11,6 @@ export const TRANSPORTS: [string, ClientOptions][] = [
   ["node:http", {}],
   ["fetch", { fetch }],
 ];
-
-export const EVERY_BYTE = Uint8Array.from({ length: 256 }, (_, byte) => byte);
-export const PATIENTLY = { timeout: 30_000, interval: 50 };
-
-export const sha256 = (bytes: Uint8Array | string) => createHash("sha256").update(bytes).digest("hex");
-
-/** What `seq COUNT` prints. */
-export const sequence = (count: number) => Array.from({ length: count }, (_, index) => `${index + 1}\n`).join("");
 
 export async function failureOf(call: Promise<unknown>): Promise<CorralError> {
   const error = await call.then(
@@ -47,7 +38,7 @@ export async function countRunning(sandbox: Sandbox, argument: string): Promise<
 /** Reads on until the output has `expected` in it. */
 export async function readUntil(child: Process, expected: string): Promise<string> {
   let text = "";
-  for await (const event of child.output({ signal: AbortSignal.timeout(PATIENTLY.timeout) })) {
+  for await (const event of child.output({ signal: AbortSignal.timeout(30_000) })) {
     if (event.type !== "gap") text += event.data;
     if (text.includes(expected)) return text;
   }

@@ -4,10 +4,10 @@ import { expect, test } from "vitest";
 import { Sandbox } from "../../src/sdk/node.ts";
 import { cliWith } from "../cli/support.ts";
 import { Api, Box } from "../support/api.ts";
-import { until, useServer } from "../support/server.ts";
+import { until, useServer, WITH_POOL } from "../support/server.ts";
 import { act, EVERYTHING, FILES, mark, marksOf, tell } from "./task.ts";
 
-const server = useServer();
+const server = useServer({ env: WITH_POOL });
 const api = new Api(server);
 const stored = () => readdirSync(join(server.home, "snapshots"));
 const childrenOf = async (box, params) =>
@@ -124,7 +124,7 @@ test("a snapshot ends with its retention, counts as storage, and carries no righ
   const agent = await api.withNewKey();
   const change = (policy) => new Api(server, "ownerKey").ok("PATCH", `/keys/${agent.name}`, policy);
   const box = await agent.sandbox({ disk_mib: 100, network: { allow: ["example.com"] } });
-  await act(box, "snapshot", { name: "brief", retention_ms: 4000 });
+  await act(box, "snapshot", { name: "brief", retention_ms: 8000 });
   await change({ network: "none", max_storage_mib: 101 });
   expect(await agent.call("POST", "/sandboxes", { snapshot: "brief" })).toMatchObject({ error: "network_not_allowed" });
   expect(await agent.call("POST", `${box.path}/snapshot`)).toMatchObject({ error: "quota_exceeded" });

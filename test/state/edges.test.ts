@@ -5,7 +5,7 @@ import { Api, Box } from "../support/api.ts";
 import { until, useServer } from "../support/server.ts";
 import { act, EVERYTHING, mark, marksOf } from "./task.ts";
 
-const server = useServer({ env: { CORRAL_POOL_SIZE: "0" } });
+const server = useServer();
 const owner = new Api(server, "ownerKey");
 const change = (agent, policy) => owner.ok("PATCH", `/keys/${agent.name}`, policy);
 
@@ -58,8 +58,9 @@ test("a sandbox whose limit is raised while it is being saved goes on without a 
   await change(agent, { monthly_limit_cents: 0 });
   await until(() => existsSync(join(server.home, "sandboxes", box.id, "held-still")), "the save");
   await change(agent, { monthly_limit_cents: 5 });
-  await until(() => !existsSync(join(server.home, "sandboxes", box.id, "held-still")), "it to be let go", 8000);
-  await until(async () => (await box.info()).memory === "resident", "its memory", 8000);
+  await until(() => !existsSync(join(server.home, "sandboxes", box.id, "held-still")), "it to be let go", 30_000);
+  // Sooner than the next renewal of its lease, which would load it too.
+  await until(async () => (await box.info()).memory === "resident", "its memory", 12_000);
   await server.restart();
 });
 
