@@ -22,10 +22,16 @@ interface Leftovers {
 
 /** Its record is damaged or a later Corral's, or the disk failed to give it. Its owner's files may still be sound. */
 function setAside({ home, log }: BoxSettings, dir: string): void {
-  mkdirSync(join(home, UNREADABLE_FOLDER), { recursive: true, mode: 0o700 });
-  const keptIn = mkdtempSync(join(home, UNREADABLE_FOLDER, `${basename(dir)}-`));
-  renameSync(dir, keptIn);
-  log.error({ dir: keptIn }, "cannot read a sandbox's record; its files are kept until the operator deletes them");
+  const message = "cannot read a sandbox's record; its files are kept until the operator deletes them";
+  try {
+    mkdirSync(join(home, UNREADABLE_FOLDER), { recursive: true, mode: 0o700 });
+    const keptIn = mkdtempSync(join(home, UNREADABLE_FOLDER, `${basename(dir)}-`));
+    renameSync(dir, keptIn);
+    log.error({ dir: keptIn }, message);
+  } catch (err) {
+    // A full disk must not keep the other sandboxes from being served. The next start tries again.
+    log.error({ err, dir }, message);
+  }
 }
 
 export async function recoverBoxes(
