@@ -31,8 +31,9 @@ test("cells give their logs, values, errors, tables and charts", async () => {
 });
 
 test("a timeout interrupts the cell, and keeps the context", async () => {
-  await sandbox.runCode("y = 2");
-  expect(await failureOf(sandbox.runCode("while True: pass", { timeoutMs: 1000 }))).toBeInstanceOf(TimeoutError);
+  await sandbox.runCode("y = 1");
+  const interrupted = sandbox.runCode("import time; y = 2; time.sleep(100)", { timeoutMs: 5000 });
+  expect(await failureOf(interrupted)).toBeInstanceOf(TimeoutError);
   expect((await sandbox.runCode("y")).text).toBe("2");
 });
 

@@ -26,9 +26,8 @@ class Synchronous(unittest.TestCase):
             first = sandbox.run_code("import os; print(os.environ['A']); 6 * 7", envs={"A": "a"}, on_stdout=heard.append)
             self.assertEqual((first.text, first.logs.stdout, heard[0].line), ("42", ["a\n"], "a\n"))
             self.assertEqual(sandbox.run_code("1 / 0").error.name, "ZeroDivisionError")
-            sandbox.run_code("kept = 1")
             with self.assertRaises(TimeoutException):
-                sandbox.run_code("import time; time.sleep(100)", timeout=1)
+                sandbox.run_code("import time; kept = 1; time.sleep(100)", timeout=5)
             self.assertEqual(sandbox.run_code("kept").text, "1")
 
             line, scatter, bar, box = sandbox.run_code(CHARTS).results[0].chart.elements

@@ -85,7 +85,7 @@ try:
         count += 1
 except BlockingIOError: print(count)`;
   const count = Number(await box.sh(python(code), { user }));
-  expect(count).toBeGreaterThan(40);
+  expect(count).toBeGreaterThan(45);
   expect(count).toBeLessThanOrEqual(50);
   expect((await box.exec("ulimit -u 5000", { user })).exit_code).toBe(1);
 });

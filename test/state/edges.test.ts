@@ -51,7 +51,8 @@ test("copying a paused sandbox again and again does not let it run", async () =>
 });
 
 test("a sandbox whose limit is raised while it is being saved goes on without a call", async () => {
-  await server.restart({ CORRAL_SLEEP_TO_DISK_AFTER_MS: "0" });
+  // The next renewal of its lease would load it too, so that comes only after both waits have run out.
+  await server.restart({ CORRAL_SLEEP_TO_DISK_AFTER_MS: "0", CORRAL_PRICES_SLICE_MS: "180000" });
   const agent = await owner.withNewKey();
   const box = await agent.sandbox();
   await box.sh("head -c 200M /dev/urandom > /tmp/ballast");
@@ -59,8 +60,7 @@ test("a sandbox whose limit is raised while it is being saved goes on without a 
   await until(() => existsSync(join(server.home, "sandboxes", box.id, "held-still")), "the save");
   await change(agent, { monthly_limit_cents: 5 });
   await until(() => !existsSync(join(server.home, "sandboxes", box.id, "held-still")), "it to be let go", 30_000);
-  // Sooner than the next renewal of its lease, which would load it too.
-  await until(async () => (await box.info()).memory === "resident", "its memory", 12_000);
+  await until(async () => (await box.info()).memory === "resident", "its memory", 30_000);
   await server.restart();
 });
 
