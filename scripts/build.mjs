@@ -4,9 +4,10 @@ import { basename, dirname, join, relative } from "node:path";
 import { build } from "esbuild";
 import { bundleDependencies, licencesOf } from "./lib/bundled-packages.mjs";
 import { BUILD_STAMP, BUNDLE_OPTIONS, root, sourceFingerprint } from "./lib/checkout.mjs";
+import { buildQuickCli } from "./lib/quick-cli.mjs";
 
 const ENTRIES = {
-  cli: "src/cli/main.ts",
+  cli: "src/cli/start.ts",
   sdk: "src/sdk/index.ts",
   "sdk-node": "src/sdk/node.ts",
   server: "src/server/index.ts",
@@ -66,11 +67,12 @@ const { outputFiles, metafile } = await build({
   metafile: true,
 }).catch(exitOnCompileErrors);
 
-const dashboard = await buildDashboard();
+const [dashboard, quickCli] = await Promise.all([buildDashboard(), buildQuickCli().catch(exitOnCompileErrors)]);
 
 // Chunks go first: an entry must never name one that is not there yet.
 const isEntry = (file) => Number(dirname(relative(dist, file.path)) === ".");
 mkdirSync(chunks, { recursive: true });
+for (const file of quickCli.outputFiles) writeAtomically(file.path, file.contents);
 for (const file of outputFiles.toSorted((a, b) => isEntry(a) - isEntry(b))) writeAtomically(file.path, file.contents);
 // Chunks of earlier builds stay out of a packed release.
 const current = outputFiles.filter((file) => !isEntry(file)).map((file) => `!${basename(file.path)}\n`);

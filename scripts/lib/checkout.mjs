@@ -43,7 +43,7 @@ export function sourceFingerprint() {
   return [
     ...["src", "web"].flatMap(describeFiles),
     ...["tsconfig.json", "tsconfig.types.json", "package-lock.json", "scripts/build.mjs"].map(describeFile),
-    ...["scripts/lib/checkout.mjs", "scripts/lib/bundled-packages.mjs"].map(describeFile),
+    ...["scripts/lib/checkout.mjs", "scripts/lib/bundled-packages.mjs", "scripts/lib/quick-cli.mjs"].map(describeFile),
   ].join("\n");
 }
 

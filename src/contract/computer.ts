@@ -39,6 +39,8 @@ export interface Completed {
   stdout: Buffer;
   stderr: Buffer;
   truncated: boolean;
+  /** As in its sandbox's condition, where that spares the caller a question. */
+  lastRefusalMs?: number;
 }
 
 export type Offsets = Record<StreamName, number>;

@@ -57,13 +57,14 @@ export function planExec(
     const startedMs = context.nowMs();
     const done = await commands.run({ ...launch, stdin, maxOutputBytes }, signal);
     const duration_ms = Math.max(context.nowMs() - startedMs, 0);
+    const wasNothingRefused = done.lastRefusalMs !== undefined && done.lastRefusalMs < startedMs;
     return {
       stdout: done.stdout.toString(encoding),
       stderr: done.stderr.toString(encoding),
       ...done.status,
       truncated: done.truncated,
       duration_ms,
-      refused: await refusalsSince(context, sandbox, startedMs),
+      refused: wasNothingRefused ? [] : await refusalsSince(context, sandbox, startedMs),
       ...(params.outputs && { outputs: await readOutputFiles(files, params.outputs, launch) }),
     };
   });

@@ -246,7 +246,9 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
       hosted,
       ...start,
     });
-    await applyEgress(context, id);
+    // A new gate is shut, and in a cluster telling it so is several round trips.
+    const isShut = spec.network === "none" && grants.length === 0 && !header_rules?.length;
+    if (hosted || !isShut) await applyEgress(context, id);
     await requireNetworkTaken(context, { id, service });
     if (origin || files) {
       // Filling the sandbox is part of the create: it has a lease of its own, and the caller's time starts after it.

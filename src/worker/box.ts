@@ -78,6 +78,7 @@ export class Box {
       hasLease: () => Date.now() < (this.#leaseUntilMs ?? 0),
     });
     this.computer = computer;
+    computer.commands.lastRefusalMs = () => this.#gate?.lastRefusalMs ?? 0;
     this.#clients = clients;
   }
 
@@ -173,6 +174,8 @@ export class Box {
     this.body.dir = dir;
     this.body.change({ tenant });
     this.#isParked = false;
+    // Its threads wake up beside the rest of the create, and not in its first command.
+    this.#isIdle = false;
     this.#openGate();
     this.#activity.touch();
     this.lease(leaseUntilMs);

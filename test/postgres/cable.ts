@@ -21,7 +21,7 @@ export async function cableTo(databaseUrl: string) {
     const far = connect({ host: "127.0.0.1", port: Number(new URL(databaseUrl).port), noDelay: true });
     let onAnswer: (() => void) | undefined;
     near.on("data", (bytes) => {
-      const fault = bytes.includes("insert into last_commits") && cable.nextCommit;
+      const fault = bytes.includes("execute note_commit") && cable.nextCommit;
       if (fault) {
         cable.nextCommit = undefined;
         onAnswer = () => {

@@ -4,6 +4,11 @@ import { ask, clientConfig, cut, isOutage, reasonOf, SESSION_SETTINGS, storable,
 
 /** Queries are built from code, so there are few. Any beyond these are parsed each time. */
 const MAX_PREPARED = 1000;
+/** Every writing transaction runs these, inside scripts, where the driver cannot prepare them. */
+const WRITERS_STATEMENTS = `prepare last_commit (text) as select (select count(*) from kysely_migration) as migrations,
+    (select number from last_commits where server_id = $1) as last_commit;
+  prepare note_commit (text, bigint) as insert into last_commits values ($1, $2, now())
+    on conflict (server_id) do update set number = excluded.number, made_at = excluded.made_at`;
 
 /** The pool, and the names of the statements that its connections have prepared. */
 export class Connections {
@@ -37,7 +42,7 @@ export class Connections {
     const client = await this.#pool.connect().catch((error: unknown) => Promise.reject(unavailable(error)));
     if (this.#ready.has(client)) return client;
     try {
-      await this.script(client, SESSION_SETTINGS);
+      await this.script(client, `${SESSION_SETTINGS}; ${WRITERS_STATEMENTS}`);
     } catch (error) {
       client.release(true);
       throw error;

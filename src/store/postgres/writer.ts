@@ -69,9 +69,7 @@ export class Writer {
       client = await this.#connections.take();
       const [seen] = await this.#connections.script<{ migrations: number; last_commit: number | null }>(
         client,
-        `begin isolation level read committed; ${TAKE_WRITE_LOCK};
-        select (select count(*) from kysely_migration) as migrations,
-          (select number from last_commits where server_id = '${this.#serverId}') as last_commit`,
+        `begin isolation level read committed; ${TAKE_WRITE_LOCK}; execute last_commit('${this.#serverId}')`,
       );
       this.#connections.noteMigrations(seen?.migrations);
       this.#resolveDoubt?.(seen?.last_commit ?? null);
@@ -96,11 +94,7 @@ export class Writer {
       throw unavailable("the connection was lost before the commit");
     }
     try {
-      await this.#connections.script(
-        client,
-        `insert into last_commits values ('${this.#serverId}', ${number}, now())
-        on conflict (server_id) do update set number = excluded.number, made_at = excluded.made_at; commit`,
-      );
+      await this.#connections.script(client, `execute note_commit('${this.#serverId}', ${number}); commit`);
     } catch (error) {
       if (!hasCode(error, "database_unavailable")) {
         await this.#rollBack(client).finally(leave);

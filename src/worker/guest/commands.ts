@@ -100,6 +100,7 @@ export async function listProcesses(link: Link, memoryMib: number): Promise<Prog
 export class GuestCommands implements Commands {
   /** Set over the image's variables, and under the caller's. */
   variables: Record<string, string> = {};
+  lastRefusalMs: (() => number) | undefined;
   readonly #wake: Wake;
   readonly #memoryMib: number;
   readonly #image: () => ImageDefaults | undefined;
@@ -170,7 +171,7 @@ export class GuestCommands implements Commands {
     const truncated = totals
       ? totals.stdout > stdout.length || totals.stderr > stderr.length
       : Math.max(stdout.length, stderr.length) >= stopAt;
-    return { status, stdout, stderr, truncated };
+    return { status, stdout, stderr, truncated, lastRefusalMs: this.lastRefusalMs?.() };
   }
 
   async start(launch: Parameters<Commands["start"]>[0], processId = newProcessId()): Promise<ProcessInfo> {

@@ -134,6 +134,8 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
           using held = await holdSource(worker, library, order);
           await worker.create(held.source);
           watch.note(order.id, "hasLeaseOrPause");
+          // It starts shut, and a create that cannot open it is undone.
+          watch.note(order.id, "hasNetwork");
         },
       ),
     async lease(id, untilMs) {
