@@ -33,6 +33,9 @@ _Noreturn void keep_quotas(pid_t sandbox);
 // Makes programs start sooner in a gVisor that is started after this.
 void untrap_cpuid(void);
 
+// Lets gVisor's most restless thread wake less often. A failure only costs CPU.
+void calm_monitor(pid_t sandbox);
+
 // Sets the scheduling policy of gVisor's helper processes, as they appear. The signal says when to tend them again.
 #define STUBS_SIGNAL SIGUSR1
 void begin_tending_stubs(pid_t sandbox);

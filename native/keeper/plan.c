@@ -33,7 +33,7 @@ static struct program {
   char **argv;
 } started[MAX_STARTED], runtime;
 static int held_file;
-static bool tends_stubs;
+static bool tunes_gvisor;
 static FILE *plan;
 
 static void mount_path(const char *source, const char *target, const char *type, unsigned long flags, const char *data) {
@@ -161,11 +161,12 @@ static _Noreturn void wait_for(const char *pid_path) {
   pid_t quota_keeper = has_quotas() ? fork() : sandbox;
   if (quota_keeper < 0) fail("watch", "the sandbox");
   if (quota_keeper == 0) keep_quotas(sandbox);
-  if (tends_stubs) begin_tending_stubs(sandbox);
+  if (tunes_gvisor) calm_monitor(sandbox);
+  if (tunes_gvisor) begin_tending_stubs(sandbox);
   sigset_t news;
   sigemptyset(&news);
   sigaddset(&news, SIGCHLD);
-  if (tends_stubs) sigaddset(&news, STUBS_SIGNAL);
+  if (tunes_gvisor) sigaddset(&news, STUBS_SIGNAL);
   for (;;) {
     pid_t pid = waitpid(-1, NULL, WNOHANG);
     if (pid < 0 || pid == sandbox || pid == quota_keeper) _exit(0);
@@ -193,7 +194,7 @@ static void run_step(char **words) {
   else if (IS("read-only-folder", 2)) mount_folder(words[1], words[2], true);
   else if (IS("forbid-reserving", 0)) forbid_reserving();
   else if (IS("untrap-cpuid", 0)) untrap_cpuid();
-  else if (IS("tend-stubs", 0)) tends_stubs = true;
+  else if (IS("tune-gvisor", 0)) tunes_gvisor = true;
   else if (IS("quota", 2)) add_quota(words[1], words[2]);
   else if (IS("mkdir", 1)) {
     for (int i = 1; i < count; i++)

@@ -98,7 +98,7 @@ export interface NodeService {
   gauges(id?: string): Promise<[id: string, gauges: Gauges][]>;
   status(id: string): Promise<Status | undefined>;
   /** Its volumes must be on the node. A worker that is leaving refuses this and both fetches with `at_capacity`. */
-  create(order: Order): Promise<void>;
+  create(order: Order): Promise<Status | undefined>;
   lease(id: string, untilMs: number): Promise<void>;
   pause(id: string, because: string, toStop?: boolean): Promise<void>;
   saveToDisk(id: string): Promise<void>;

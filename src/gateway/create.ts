@@ -15,6 +15,7 @@ import { parseGpu } from "../contract/gpus.ts";
 import { LOCAL, type Routing } from "../contract/hosted.ts";
 import { isImageName } from "../contract/image-names.ts";
 import { DEFAULT_SHAPE } from "../contract/limits.ts";
+import type { Status } from "../contract/nodes.ts";
 import { ruleForUrl } from "../contract/rules.ts";
 import type { Billing, CreateParams, SandboxInfo, SessionExtras } from "../contract/sandboxes.ts";
 import { HOUR_MS } from "../contract/units.ts";
@@ -234,7 +235,7 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
 
   async function run(): Promise<Reading> {
     await pull?.run();
-    await provider.create({
+    const order: Order = {
       id,
       tenant: key.id,
       template: spec.template,
@@ -245,7 +246,9 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
       volumes,
       hosted,
       ...start,
-    });
+    };
+    let firstStatus: Status | undefined;
+    await provider.create(order, (status) => (firstStatus = status));
     // A new gate is shut, and in a cluster telling it so is several round trips.
     const isShut = spec.network === "none" && grants.length === 0 && !header_rules?.length;
     if (hosted || !isShut) await applyEgress(context, id);
@@ -260,7 +263,7 @@ export async function planCreate(context: Context, asked: Creation, signal: Abor
     }
     // Nobody would ever learn its id.
     if (signal.aborted) throw new CorralError("aborted", "The caller went away before the sandbox was ready.");
-    return readMeter(context, { id, service });
+    return readMeter(context, { id, service }, isShut && !origin && !files ? firstStatus : undefined);
   }
 
   async function commit(tx: Db, first: Reading): Promise<{ data: SandboxInfo }> {

@@ -2,6 +2,7 @@
 import { type Db, OverBudget, readKey, readTab, renewSlice, stateOf, type Reading as Use } from "../billing/index.ts";
 import { type Condition, NO_USE } from "../contract/computer.ts";
 import { CorralError } from "../contract/errors.ts";
+import type { Status } from "../contract/nodes.ts";
 import type { SandboxInfo, StateReason, UpdateRequest } from "../contract/sandboxes.ts";
 import { toMicros } from "../contract/units.ts";
 import { isHeld, moveSandbox, type Rest, type Sandbox } from "../sandboxes/index.ts";
@@ -18,10 +19,15 @@ const DORMANT_AFTER_MS = 10_000;
 
 export type Reading = Use & { condition: Condition | undefined };
 
-export async function readMeter(context: Context, { id, service }: Pick<Sandbox, "id" | "service">): Promise<Reading> {
+/** `fresh` is what its node has just said. */
+export async function readMeter(
+  context: Context,
+  { id, service }: Pick<Sandbox, "id" | "service">,
+  fresh?: Status,
+): Promise<Reading> {
   const { provider } = serviceOf(context, service);
   const { condition, meter } = provider.nodes
-    ? ((await provider.nodes.status(id)) ?? { meter: NO_USE })
+    ? (fresh ?? (await provider.nodes.status(id)) ?? { meter: NO_USE })
     : { condition: await provider.condition(id), meter: await provider.meter(id) };
   const waived = condition?.starved || provider.hosting?.isStranded(id);
   const moment = momentFor(context, service);

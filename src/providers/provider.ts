@@ -74,8 +74,8 @@ export interface Provider {
   readonly images?: Images;
   /** Absent if it cannot build templates. */
   readonly building?: { layers: LayerStore; contexts: ContextStore };
-  /** A failure leaves nothing. */
-  create(order: Order): Promise<void>;
+  /** A failure leaves nothing. A node reports the new sandbox's status, which spares the caller a question. */
+  create(order: Order, onStatus?: (status: Status) => void): Promise<void>;
   /** Lets it run until then, and no longer, even if this server dies. */
   lease(id: string, untilMs: number): Promise<void>;
   /** With `toStop`, the calls that it cuts off are told that their processes have ended. */

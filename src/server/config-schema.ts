@@ -240,7 +240,7 @@ export const ConfigSchema = z.strictObject({
       gib_hour_cents: price.default(0.75),
       storage_gib_month_cents: price.default(9),
       cpu_billing: z.enum(["used", "reserved"]).default("used"),
-      idle_vcpus: z.number().min(0).max(1).default(0.04),
+      idle_vcpus: z.number().min(0).max(1).default(0.06),
       gvisor_multiplier: multiplier,
       container_multiplier: multiplier,
       vm_multiplier: multiplier,

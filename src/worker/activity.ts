@@ -1,4 +1,4 @@
-/** gVisor burns about 4% of a core with nothing to do, so less than this tells nothing. */
+/** gVisor burns up to 8% of a core with nothing to do, so less than this tells nothing. */
 const BUSY_VCPUS = 0.1;
 
 export interface Signs {

@@ -328,7 +328,7 @@ export class Box {
     }
   }
 
-  /** An idle gVisor burns 3% of a core, and a guest with no process but its init cannot tell that it was frozen. */
+  /** An idle gVisor burns 3 to 8% of a core, and a guest with no process but its init cannot tell that it was frozen. */
   async #lookInside(): Promise<void> {
     const { run, record, isBusy } = this.body;
     const operationsBefore = this.#operationsEver;

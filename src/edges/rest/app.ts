@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { HttpBindings } from "@hono/node-server";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { type Context, Hono } from "hono";
@@ -85,6 +86,9 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
     (token && (await gateway.signIns.authenticate(token))) ||
     (route.admitsStrangers && (await gateway.payments.stranger(secret))) ||
     gateway.authenticate(secret, { mayBeUnpaid: route.admitsStrangers ?? route.method === "get" });
+  // A small body comes with its headers, and has been parsed a turn later.
+  if (route.body && !incoming.complete) await nextTurn();
+  const isBodyAwaited = route.body && !incoming.complete;
   let key = await identify();
   const ids = parseRequest(SomePathIds, c.req.param());
   const idempotencyKey = route.repeatable && parseRequest(RepeatHeaders, incoming.headers)["idempotency-key"];
@@ -92,7 +96,7 @@ async function dispatch(c: Context<Env>, route: Route, gateway: Gateway, host: H
   const maxBytes = gateway.payments.isStranger(key) ? LIMITS.strangerBodyBytes : LIMITS.jsonBodyBytes;
   const body = route.body && parseRequest(route.body, await readJson(incoming, maxBytes));
   // A body takes as long as its sender likes, and the key may have been revoked or changed meanwhile.
-  if (route.body) key = await identify();
+  if (isBodyAwaited) key = await identify();
   const result = await route.handle({
     gateway,
     host,

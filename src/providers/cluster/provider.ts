@@ -82,7 +82,7 @@ export class ClusterProvider implements Provider {
     return this.#offerings.capabilities;
   }
 
-  async create(given: Order): Promise<void> {
+  async create(given: Order, onStatus?: (status: Status) => void): Promise<void> {
     const { book, roster } = this.#parts;
     const order = given.snapshot ? given : await withLayerId(this.#parts, given);
     const { id, snapshot, layerId, shape, isolation = DEFAULT_ISOLATION } = order;
@@ -94,7 +94,8 @@ export class ClusterProvider implements Provider {
       // First, or the leader would take it for a stray.
       await (isPlaced ? book.change(id, { node: node.name }) : book.add(id, node.name));
       isPlaced = true;
-      await node.service.create(order);
+      const status = await node.service.create(order);
+      if (status) onStatus?.({ ...status, condition: { ...status.condition, node: node.name } });
     };
     // A fork's copy never leaves its node.
     if (origin?.node && order.volumes.length === 0) return settle(roster.require(origin.node));

@@ -126,8 +126,8 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
         return gauges ? [[each, gauges]] : [];
       }),
     status: async (id) => watch.status(id),
-    create: (order) =>
-      admit(
+    async create(order) {
+      await admit(
         order.volumes.map(({ id }) => id),
         async () => {
           using _snapshot = order.snapshot && (await library.hold(snapshotKey(order.snapshot.id)));
@@ -137,7 +137,9 @@ export async function startNode(worker: Worker, { node, maxShape, ...given }: No
           // It starts shut, and a create that cannot open it is undone.
           watch.note(order.id, "hasNetwork");
         },
-      ),
+      );
+      return watch.status(order.id);
+    },
     async lease(id, untilMs) {
       requireOpen();
       worker.lease(id, untilMs);

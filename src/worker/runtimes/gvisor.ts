@@ -81,7 +81,7 @@ export function gvisorPlan(boot: Boot, cgroup: Cgroup): Step[] {
     ...diskSteps(boot, { ...boot, isNew: boot.from === "new" }),
     ...volumeSteps(boot.volumes),
     ["release-runtime", JSON.stringify(ociSpec(boot))],
-    ["tend-stubs"],
+    ["tune-gvisor"],
     ["wait", "state/pid"],
   ];
 }

@@ -22,6 +22,7 @@ bool has_quotas(void) { abort(); }
 void forbid_reserving(void) { abort(); }
 void untrap_cpuid(void) { abort(); }
 void begin_tending_stubs(pid_t sandbox) { abort(); }
+void calm_monitor(pid_t sandbox) { abort(); }
 void tend_stubs(pid_t sandbox) { abort(); }
 _Noreturn void keep_quotas(pid_t sandbox) { abort(); }
 

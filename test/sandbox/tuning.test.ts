@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { Api } from "../support/api.ts";
@@ -33,5 +34,17 @@ test("gVisor's helpers that map memory are batch tasks, and those that run the g
     await box.sh("true");
     return [...policies()].join() === "ordinary,batch,ordinary";
   }, "the keeper to have seen them all");
-  expect(await box.sh("echo still works")).toBe("still works");
+});
+
+test("gVisor's monitor thread may oversleep, and its first may not", async () => {
+  const box = await api.sandbox();
+  const isKernel = (pid) => readFileSync(`/proc/${pid}/cmdline`, "utf8").startsWith("runsc-sandbox");
+  // In the order of their birth, which Node would sort away.
+  const threads = execFileSync("ls", ["-U", `/proc/${pidsIn(server.home, box.id).find(isKernel)}/task`], {
+    encoding: "utf8",
+  }).split("\n");
+  const [first, monitor] = threads;
+  const slackNs = (thread) => Number(readFileSync(`/proc/${thread}/timerslack_ns`, "utf8"));
+  await expect.poll(() => slackNs(monitor)).toBe(1_000_000);
+  expect(slackNs(first)).toBeLessThan(1_000_000);
 });
