@@ -14,6 +14,9 @@ const leaveTheRestOut = {
     builder.onResolve({ filter: /./ }, ({ path, importer, kind }) => {
       // An `import` of one would be hoisted, and load it even for code that never runs.
       if (isBuiltin(path) && kind === "import-statement") return { path, namespace: "builtin" };
+      // Only a copy of a folder needs the one, and only a template's build the other.
+      if (path === "tar" && kind === "dynamic-import") return { path: "./cli-quick-tar.js", external: true };
+      if (path === "@balena/dockerignore") return { path, external: true };
       const isOtherCommand = kind === "dynamic-import" && DEFINES_COMMANDS.test(importer.replaceAll("\\", "/"));
       return isOtherCommand && !KEPT_COMMANDS.test(path) ? { path, external: true } : undefined;
     });
@@ -23,11 +26,9 @@ const leaveTheRestOut = {
 export const buildQuickCli = () =>
   build({
     ...BUNDLE_OPTIONS,
-    entryPoints: ["src/cli/main.ts"],
-    outfile: join(root, "dist/cli-quick.js"),
+    entryPoints: { "cli-quick": "src/cli/main.ts", "cli-quick-tar": "tar" },
+    outdir: join(root, "dist"),
     packages: "bundle",
     plugins: [leaveTheRestOut, bundleDependencies],
     mainFields: ["module", "main"],
-    minifyWhitespace: true,
-    lineLimit: 200,
   });

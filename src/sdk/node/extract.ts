@@ -1,7 +1,7 @@
 /** Unpacks an archive that a hostile guest made. Nothing may be written outside the folder or through a link. */
 import { link, lstat, mkdir, rm, symlink } from "node:fs/promises";
 import { join, parse } from "node:path";
-import { Header, ReadEntry, Unpack } from "tar";
+import type { ReadEntry, Unpack } from "tar";
 import { CorralError } from "../../contract/errors.ts";
 import { LIMITS } from "../../contract/limits.ts";
 import type { TransferSummary } from "../files.ts";
@@ -78,6 +78,7 @@ async function makeLink(folder: string, { path, target, isHard }: Link): Promise
 }
 
 async function feed(archive: AsyncIterable<Uint8Array>, unpack: Unpack, failed: () => unknown): Promise<void> {
+  const { Header } = await import("tar");
   let wake = () => {};
   let sawEnd = false;
   let settled = false;
@@ -114,13 +115,14 @@ const damaged = (reason: string) =>
   new CorralError("file_error", `The folder's archive is damaged: ${reason}. Download it again.`);
 
 export async function extract(archive: AsyncIterable<Uint8Array>, folder: string): Promise<TransferSummary> {
+  const tar = await import("tar");
   await mkdir(folder, { recursive: true });
   const summary: TransferSummary = { entries: 0, sizeBytes: 0, skipped: [] };
   const links: Link[] = [];
   let failure: unknown;
 
   const filter = (path: string, entry: unknown): boolean => {
-    if (!(entry instanceof ReadEntry) || failure || partsOf(path).length === 0) return false;
+    if (!(entry instanceof tar.ReadEntry) || failure || partsOf(path).length === 0) return false;
     if (links.length + summary.skipped.length >= LIMITS.listEntries) {
       failure = damaged(`it has more than ${LIMITS.listEntries} links and special files`);
       return false;
@@ -142,7 +144,7 @@ export async function extract(archive: AsyncIterable<Uint8Array>, folder: string
     return false;
   };
 
-  const unpack = new Unpack({ cwd: folder, filter, preserveOwner: false });
+  const unpack = new tar.Unpack({ cwd: folder, filter, preserveOwner: false });
   unpack.on("error", (error) => (failure ??= error.code?.startsWith("TAR_") ? damaged(error.message) : error));
   unpack.on("warn", (_code: string, message: string, data: { entry?: ReadEntry; code?: string }) => {
     if (data.code === "TAR_SYMLINK_ERROR" && data.entry) {
